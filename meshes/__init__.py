@@ -1,0 +1,1 @@
+"""The gallery's meshes, beside the Gmsh scripts that make them."""

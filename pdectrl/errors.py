@@ -1,0 +1,31 @@
+"""The errors that the package raises on purpose. Each message names a cause and a remedy."""
+
+from typing import Any
+
+
+class PdectrlError(Exception):
+    """The base of every error that the package raises on purpose."""
+
+
+class DeclarationError(PdectrlError):
+    """A space, symbol, expression or problem is malformed."""
+
+
+class MeshError(PdectrlError):
+    """A mesh or its file is unusable, or lacks a group or a point that was asked for."""
+
+
+class InputError(PdectrlError):
+    """An instance, a control, an action or an option does not fit the problem."""
+
+
+class StepError(PdectrlError):
+    """A time step has no solution that Newton's method can find."""
+
+
+class ConvergenceError(PdectrlError):
+    """An optimizer stopped short of the optimum. `result` is its last iterate."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result

@@ -1,0 +1,1 @@
+"""The declaration language: symbols, operators and measures."""

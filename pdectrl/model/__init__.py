@@ -1,0 +1,1 @@
+"""The discrete problem: a batched step, its cost and their derivatives."""

@@ -1,0 +1,1 @@
+"""Optimal controls, by direct transcription or by adjoints."""

@@ -1,0 +1,1 @@
+"""Meshes, the function spaces on them, and where integrands are evaluated."""

@@ -1,0 +1,1 @@
+"""The gallery. Each file has a function `problem` that declares one problem."""
