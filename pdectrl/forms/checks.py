@@ -1,0 +1,148 @@
+"""What each part of a declaration may hold."""
+
+from collections.abc import Iterable
+
+import sympy
+
+from pdectrl.errors import DeclarationError
+from pdectrl.forms.leaves import GEOMETRY, Difference, Leaf, Variable, dimension, leaves_in
+from pdectrl.forms.measures import Functional, Region, spatial_leaves
+from pdectrl.forms.symbols import ControlVariable, StateVariable
+from pdectrl.spaces.coordinates import Axis, H
+from pdectrl.spaces.mesh import Mesh
+from pdectrl.spaces.patches import point_patch
+
+
+def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> None:
+    """The symbols are ours, the numbers are real, and the groups and points are on the mesh."""
+    for symbol in expression.atoms(sympy.Symbol) - GEOMETRY:
+        if not isinstance(symbol, Leaf):
+            raise DeclarationError(
+                f"The symbol {symbol} in {what} is not declared. Use a Parameter for a number, V.x "
+                "for position and pdectrl.t for time."
+            )
+    if expression.has(sympy.I, sympy.nan, sympy.zoo):
+        raise DeclarationError(
+            f"There is a NaN, a division by zero or a complex number in {what}. Check its constants."
+        )
+    regions = [leaf.variable for leaf in leaves_in(expression) if isinstance(leaf.variable, Region)]
+    functionals = expression.atoms(Functional)
+    if mesh is None:
+        if functionals or spatial_leaves(expression):
+            raise DeclarationError(
+                f"There is a position or an integral in {what}, but no symbol of the problem has a "
+                "space. Give the state one; the equation of an ODE takes no dx."
+            )
+        return
+    if any(axis.dim != mesh.dim for axis in expression.atoms(Axis)):
+        raise DeclarationError(f"The position in {what} is from another mesh. Use this space's .x.")
+    for group in {group for region in regions for group in region.groups}:
+        mesh.cells_in(group)
+    for measure in {functional.measure for functional in functionals}:
+        if measure.kind == "dx":
+            mesh.cells_in(measure.group)
+        elif measure.kind == "ds":
+            mesh.sides_in(measure.group)
+        elif len(measure.group) == mesh.dim:
+            point_patch(mesh, measure.group)
+        else:
+            raise DeclarationError(f"The point {measure.group} needs {mesh.dim} coordinate(s).")
+    places = [(f.integrand, f.measure.kind) for f in functionals] + [(expression, "")]
+    for part, kind in places:
+        if kind != "ds" and any(getattr(s, "kind", "") == "n" for s in spatial_leaves(part)):
+            raise DeclarationError(f"The normal in {what} stands outside ds. It exists only there.")
+    dimension(expression)
+
+
+def check_number(expression: sympy.Basic, what: str) -> None:
+    if outside := spatial_leaves(expression):
+        raise DeclarationError(
+            f"In {what}, {outside[0]} varies in space but stands outside every integral. Multiply "
+            "its whole term by dx or ds, or take its value with at(expression, point)."
+        )
+
+
+def check_no_test(expression: sympy.Basic, what: str) -> None:
+    if tests := [leaf for leaf in leaves_in(expression) if leaf.role == "test"]:
+        raise DeclarationError(f"Remove {tests[0]} from {what}: only the form has test functions.")
+
+
+def check_form(form: sympy.Expr, states: Iterable[StateVariable]) -> None:
+    if form == 0 or not any(leaf.role == "test" for leaf in leaves_in(form)):
+        raise DeclarationError(
+            "The form has no test function. Write the residual times state.test, as in "
+            "(Dt(y) * y.test + dot(grad(y), grad(y.test))) * dx."
+        )
+    _check_linear(form)
+    _check_weak(form)
+    present = {(leaf.variable, leaf.component, leaf.role) for leaf in leaves_in(form)}
+    for state in states:
+        for leaf in state.leaves():
+            if (state, leaf.component, "test") not in present:
+                raise DeclarationError(
+                    f"State {leaf} has no equation. Add terms with {leaf.as_role('test')} to the form."
+                )
+            if (state, leaf.component, "") not in present:
+                raise DeclarationError(
+                    f"State {leaf} does not appear in the form, so nothing determines it. Add it."
+                )
+
+
+def check_given(expression: sympy.Basic, what: str, owner: Variable) -> None:
+    """An initial value or a parameter's value is known before the episode starts."""
+    for leaf in leaves_in(expression):
+        variable = leaf.variable
+        if isinstance(owner, StateVariable):
+            static = isinstance(variable, ControlVariable) and variable.static
+            refused = isinstance(variable, StateVariable | ControlVariable) and not static
+            allowed = "x, t, parameters, Data and static controls"
+        else:
+            refused = variable.changes or isinstance(variable, ControlVariable)
+            allowed = "x, parameters and Data without times; put what varies in time in the form"
+        if refused or expression.has(Difference):
+            raise DeclarationError(f"There is {leaf} or Dt in {what}, which may hold {allowed}.")
+    if owner.space is None:
+        check_number(expression, what)
+
+
+def _has_test(expression: sympy.Basic) -> bool:
+    return any(leaf.role == "test" for leaf in expression.atoms(Leaf))
+
+
+def _check_linear(term: sympy.Expr) -> None:
+    """Every term has exactly one test function, as a factor."""
+    if term == 0 or (isinstance(term, Leaf) and term.role == "test"):
+        return
+    tested = [arg for arg in term.args if _has_test(arg)]
+    if not tested:
+        raise DeclarationError(
+            f"The form's term {term} has no test function. Multiply it by its state's .test."
+        )
+    if term.is_Add:
+        parts = term.args
+    elif isinstance(term, sympy.Piecewise) and not any(_has_test(c) for _, c in term.args):
+        parts = [branch for branch, _ in term.args]
+    elif len(tested) == 1 and isinstance(term, sympy.Mul | Functional | Difference):
+        parts = tested
+    else:
+        raise DeclarationError(
+            f"The form is not linear in its test functions, in {term}. Each term takes exactly one."
+        )
+    for part in parts:
+        _check_linear(part)
+
+
+def _check_weak(form: sympy.Expr) -> None:
+    """A second derivative misses the kinks between cells, so it may only stabilize."""
+    leaves = leaves_in(form)
+    second = [leaf for leaf in leaves if len(leaf.axes) == 2]
+    plain = [leaf for leaf in leaves if leaf.role == "test" and not leaf.axes] if second else []
+    for functional in form.atoms(Functional):
+        for test in plain:
+            factor = functional.integrand.diff(test)
+            if functional.measure.kind == "dx" and factor.has(*second) and not factor.has(H):
+                raise DeclarationError(
+                    "The form has a second derivative times a test function, which these elements "
+                    "cannot represent. Integrate by parts: -div(grad(y)) * v becomes "
+                    "dot(grad(y), grad(v))."
+                )

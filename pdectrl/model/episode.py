@@ -1,0 +1,136 @@
+"""The time loop: a batch of instances, advanced one step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pdectrl.errors import InputError, PdectrlError, StepError
+from pdectrl.forms.leaves import Shaped
+from pdectrl.kernels.linear import SingularError
+from pdectrl.model import equations
+from pdectrl.model.instances import Instance, first_vectors, start_times
+from pdectrl.model.model import Model
+from pdectrl.model.newton import Newton
+from pdectrl.problem import Problem
+
+
+def model_of(problem: Problem) -> Model:
+    if not isinstance(problem, Problem):
+        raise InputError(f"Expected a pdectrl.Problem as the first argument, not {problem!r:.80}.")
+    return problem.derived(_model)
+
+
+def _model(problem: Problem) -> Model:
+    model = Model(problem, equations.determined_states(problem))
+    # Equations without Dt can name a state and still leave it open, as a stabilized pressure is.
+    return Model(problem, {}) if model.determined and _start_is_singular(model) else model
+
+
+def _start_is_singular(model: Model) -> bool:
+    start = model.start
+    assert start is not None
+    try:
+        z = first_vectors(model, [{}], model.timetable(np.zeros(1))[0])
+        _guess_integrals(model, z)
+        matrix = start.function.matrix(z)
+        start.inverse(start.derivative.with_value(z, start.derivative.base(matrix), matrix)[1])
+    except SingularError:
+        return True
+    except PdectrlError:
+        pass  # The default instance is unusable, and will say so if it is ever run.
+    return False
+
+
+def _guess_integrals(model: Model, z: np.ndarray) -> None:
+    if model.integrals:
+        guess = model.evaluator(Shaped(list(model.integrals)), None)(z)
+        z[model.unknowns][-len(guess) :] = np.where(np.isfinite(guess), guess, 1.0)
+        z[model.earlier] = z[model.current]
+
+
+class Episode:
+    """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none."""
+
+    def __init__(
+        self, model: Model, instances: Sequence[Instance], noise: np.ndarray | None = None
+    ) -> None:
+        self.model, self.instances = model, instances
+        self.starts = start_times(instances)
+        self.timetable = model.timetable(self.starts)
+        self.given = first_vectors(model, instances, self.timetable[0])
+        _guess_integrals(model, self.given)
+        fixed = self.given[model.noise]
+        self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
+        self._static = model.static
+        self._has_static = bool(self._static.any())
+        self._newton = Newton(model.dynamics, self.given)
+        self._matrices = {f: f.matrix(self.given) for f in (model.running_cost, model.path)}
+        self.restart()
+
+    def restart(self, controls: np.ndarray | None = None) -> None:
+        """Go back to the start, with the static ones among `controls`."""
+        model = self.model
+        self.z = z = self.given.copy()
+        self.substeps = self.steps = 0
+        self.violations: dict[str, np.ndarray] = {}
+        if controls is not None:
+            z[model.controls][self._static] = controls[self._static]
+        if self.noise is not None:
+            z[model.noise] = self.noise[0]
+        if model.start:
+            self._require(Newton(model.start, z)(z))
+        self.first = z.copy()
+
+    @property
+    def done(self) -> bool:
+        return self.steps == self.model.problem.steps
+
+    def step(self, controls: np.ndarray) -> np.ndarray:
+        """Hold the controls over one step, and give its cost. The first step fixes static ones."""
+        model, cost = self.model, 0.0
+        if self._has_static and self.steps == 0:
+            self.restart(controls)
+        elif self._has_static:
+            controls = np.where(self._static[:, None], self.z[model.controls], controls)
+        z, self.violations = self.z, {}
+        for _ in range(model.problem.substeps):
+            self.substep(controls)
+            cost = cost + model.running_cost(z, self._matrices[model.running_cost])[0]
+            if model.path.size:
+                rows = model.path(z, self._matrices[model.path])
+                for name, excess in model.path_limits.violations(rows).items():
+                    self.violations[name] = np.maximum(excess, self.violations.get(name, 0.0))
+        if self.done:
+            cost = cost + model.final_cost(z)[0]
+            self.violations |= model.final_limits.violations(model.terminal(z))
+        if not np.isfinite(cost).all():
+            reason = (
+                "the cost is NaN or infinite. The solution may have blown up, or a root, logarithm "
+                "or division in the cost has left its domain"
+            )
+            self._require(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
+        return cost
+
+    def substep(self, controls: np.ndarray) -> None:
+        model, z = self.model, self.z
+        if self.substeps % model.problem.substeps == 0:
+            z[model.earlier] = z[model.current]
+            z[model.controls] = controls
+            self.steps += 1
+            if self.noise is not None:
+                z[model.noise] = self.noise[self.steps]
+        else:
+            z[model.dynamics.old] = z[model.unknowns]
+        self.substeps += 1
+        z[model.moment.start :] = self.timetable[self.substeps]
+        if failures := self._newton(z):
+            self._require(failures)
+
+    def _require(self, failures: dict[int, str]) -> None:
+        for member, reason in failures.items():
+            time = self.z[self.model.moment][1, member]
+            when = f"In step {self.steps}, to t = {time:g}" if self.steps else "At the start"
+            which = f" of instance {member}" if len(self.instances) > 1 else ""
+            raise StepError(f"{when}{which}, {reason}.")

@@ -1,0 +1,106 @@
+"""Runs a problem under given controls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdectrl.errors import InputError
+from pdectrl.forms import values
+from pdectrl.model.drivers import Driver, driver_of
+from pdectrl.model.episode import Episode, model_of
+from pdectrl.model.instances import Instance, as_list, draw_noise, generator
+from pdectrl.model.model import Model
+from pdectrl.model.result import Result
+from pdectrl.problem import Problem
+from pdectrl.progress import progress
+
+
+def simulate(
+    problem: Problem, controls: Any = None, params: Any = None, seed: Any = None, keep: Any = None
+) -> Any:
+    """The result for one instance, or a list of results for a list of instances.
+
+    `controls` is `{name: array}`, a policy, a result on any grid, or None for no control. All are
+    clipped to the bounds. `seed` fixes the noise. `keep` lists the times to store, by default all.
+    """
+    model, instances = model_of(problem), as_list(params)
+    results = run(model, controls, instances, draw_noise(model, instances, generator(seed)), keep)
+    return results if isinstance(params, list | tuple) else results[0]
+
+
+def run(
+    model: Model,
+    controls: Any,
+    instances: Sequence[Instance],
+    noise: np.ndarray | None = None,
+    keep: Any = None,
+) -> list[Result]:
+    driver, count = driver_of(controls), len(instances)
+    # A policy with memory follows one instance at a time, and kept times need a common start.
+    together = driver.batched and (keep is None or all("t" not in i for i in instances))
+    batches = [slice(None)] if together else [slice(k, k + 1) for k in range(count)]
+    results = []
+    with progress("simulate", model.problem.steps * len(batches), "step") as bar:
+        for batch in batches:
+            episode = Episode(model, instances[batch], noise if noise is None else noise[..., batch])
+            results += _record(episode, driver, _kept_steps(episode, keep), bar)
+    return results
+
+
+def _kept_steps(episode: Episode, keep: Any) -> np.ndarray:
+    problem = episode.model.problem
+    if keep is None:
+        return np.arange(problem.steps + 1)
+    times = values.numbers(keep, "`keep`", InputError).ravel()
+    steps = (times - episode.starts[0]) / problem.dt
+    missed = (abs(steps - steps.round()) > 1e-6) | (steps < -0.5) | (steps > problem.steps + 0.5)
+    if missed.any() or not len(times):
+        raise InputError(
+            f"`keep` needs one or more times at which a step ends, not {times[missed].tolist()}. "
+            f"Those lie {problem.dt:g} apart, from {episode.starts[0]:g} to "
+            f"{episode.starts[0] + problem.horizon:g}."
+        )
+    return np.unique(steps.round().astype(int))
+
+
+def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> list[Result]:
+    model, problem, count = episode.model, episode.model.problem, len(episode.instances)
+    slots = {step: slot for slot, step in enumerate(kept.tolist())}
+    # Where every substep is kept, each one's earlier values are the row before it.
+    whole = len(kept) == problem.steps * problem.substeps + 1
+    rows = np.empty((len(kept) + 1 if whole else 2 * len(kept), model.current.stop, count))
+    earlier, current = rows[: len(kept)], rows[-len(kept) :]
+    plain = {c.name: model.layout.span(c).start for c in problem.controls if c.space is None}
+    picked = np.array(list(plain.values()), int)
+    history = np.empty((problem.steps, len(plain), count))
+    cost, worst = np.zeros(count), {c.name: np.zeros(count) for c in problem.constraints}
+    while not episode.done:
+        cost += episode.step(driver(episode))
+        history[episode.steps - 1] = episode.z[picked]
+        for name, excess in episode.violations.items():
+            worst[name] = np.maximum(worst[name], excess)
+        if episode.steps in slots:
+            current[slots[episode.steps]] = episode.z[model.current]
+            if not whole:
+                earlier[slots[episode.steps]] = episode.z[model.earlier]
+        bar.update()
+    if 0 in slots:
+        earlier[0] = current[0] = episode.first[model.current]
+    return [
+        Result(
+            problem,
+            float(cost[k]),
+            {name: float(excess[k]) for name, excess in worst.items()},
+            dict.fromkeys(instance) | ({"t": instance["t"]} if "t" in instance else {}),
+            episode.given[:, [k]],
+            kept,
+            current[:, :, k].T,
+            earlier[:, :, k].T,
+            dict(zip(plain, history[:, :, k].T, strict=True)),
+            None if episode.noise is None else episode.noise[:, :, k].T,
+        )
+        for k, instance in enumerate(episode.instances)
+    ]
