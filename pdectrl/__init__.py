@@ -20,6 +20,24 @@ from pdectrl.forms.operators import Dt, Identity, as_matrix, as_vector, conditio
 from pdectrl.forms.symbols import Control, Data, Parameter, State
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import simulate
+from pdectrl.optimize.objective import objective, taylor_test
+from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.mesh import Mesh, box, interval, periodic, rectangle
+from pdectrl.loader import gallery, load_problem
+from pdectrl.report.compare import compare
+
+if TYPE_CHECKING:
+    from pdectrl.envs.make import make_env, make_vec_env
+    from pdectrl.learn.train import train
+    from pdectrl.spaces.read import read_mesh
+
+# These bring in Gymnasium, torch and meshio, so they are imported on first use.
+_LAZY = {"make_env": "envs.make", "make_vec_env": "envs.make", "train": "learn.train", "read_mesh": "spaces.read"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pdectrl' has no attribute {name!r}")
+    return getattr(import_module(f"pdectrl.{_LAZY[name]}"), name)

@@ -79,6 +79,9 @@ class Problem:
         names = ", ".join(f"{key}={[v.name for v in group]}" for key, group in groups.items())
         return f"Problem({names}, horizon={self.horizon}, steps={self.steps})"
 
+    def __deepcopy__(self, memo: dict) -> Problem:
+        return self
+
     def __reduce__(self) -> tuple:
         # A prior is often a local function, which only cloudpickle can store.
         return _restore, (self._arguments() | {"prior": None}, cloudpickle.dumps(self.prior))

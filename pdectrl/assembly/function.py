@@ -30,7 +30,7 @@ class Function:
     """
 
     def __init__(self, terms: list[Term], inputs: Layout, outputs: Layout, mesh: Mesh | None):
-        self._inputs, self._outputs, self._mesh = inputs, outputs, mesh
+        self._inputs, self.outputs, self._mesh = inputs, outputs, mesh
         self.size = outputs.size
         linear: list[Term] = []
         rest: list[Term] = []
@@ -58,7 +58,7 @@ class Function:
 
     def _integrands(self, terms: list[Term]) -> list[Integrand]:
         return [
-            Integrand(term.integrand, patch, measure, self._inputs, self._outputs)
+            Integrand(term.integrand, patch, measure, self._inputs, self.outputs)
             for term in terms
             if term.integrand != 0
             for patch, measure in patches_of(term, self._mesh)
@@ -93,6 +93,15 @@ class Function:
     def __call__(self, z: np.ndarray, matrix: Matrices | None = None) -> np.ndarray:
         """`matrix` saves looking A up."""
         return self._remainder(z, (matrix or self.matrix(z)).times(z))
+
+    @cached_property
+    def reads(self) -> np.ndarray:
+        """Which inputs the function depends on."""
+        read = np.zeros(self._inputs.size + 1, bool)
+        read[self.pattern.columns] = True
+        for slot in (slot for i in self._rest for slot in i.slots if not slot.is_test):
+            read[slot.index] = True
+        return read[:-1]
 
     @cached_property
     def _remainder(self) -> Program:

@@ -10,8 +10,7 @@ import numpy as np
 from pdectrl.assembly.clock import transferred
 from pdectrl.errors import InputError
 from pdectrl.forms import values
-from pdectrl.forms.leaves import variables_in
-from pdectrl.forms.symbols import ControlVariable, StateVariable
+from pdectrl.forms.symbols import ControlVariable
 from pdectrl.model.episode import Episode
 from pdectrl.model.instances import checked_value
 from pdectrl.model.interface import interface_of
@@ -49,7 +48,7 @@ class Feedback:
             if self.batched:
                 rows = _rows(model, control, value, len(episode.instances), "instance")
             else:
-                rows = _row(episode, control, value)
+                rows = _row(episode, control, value, episode.steps)
             controls[model.control_rows(control)] = rows
         return np.clip(controls, model.lower, model.upper)
 
@@ -93,13 +92,22 @@ class Schedule:
         self._tables: dict[ControlVariable, Any] = {}
 
     def __call__(self, episode: Episode) -> np.ndarray:
-        model = episode.model
         if episode.steps == 0:
             self._tables = self._tabulate(episode)
-        controls = _idle(episode)
+        return self._at(episode, episode.steps)
+
+    def in_advance(self, episode: Episode) -> np.ndarray:
+        """[row, step] for one instance, without running it."""
+        self._tables = self._tabulate(episode)
+        if not self._tables:
+            return _idle(episode)
+        return np.hstack([self._at(episode, n) for n in range(episode.model.problem.steps)])
+
+    def _at(self, episode: Episode, step: int) -> np.ndarray:
+        model, controls = episode.model, _idle(episode)
         for control, table in self._tables.items():
             known = isinstance(table, np.ndarray)
-            rows = table[episode.steps] if known else _row(episode, control, table)
+            rows = table[step] if known else _row(episode, control, table, step)
             controls[model.control_rows(control)] = rows
         return np.clip(controls, model.lower, model.upper)
 
@@ -138,7 +146,7 @@ def _control(model: Model, name: Any) -> ControlVariable:
     return controls[name]
 
 
-def _row(episode: Episode, control: ControlVariable, value: Any) -> np.ndarray:
+def _row(episode: Episode, control: ControlVariable, value: Any, step: int) -> np.ndarray:
     """One step's value, as a column. An expression is taken at the middle of the step."""
     model, dofs = episode.model, episode.model.layout.dofs(control)
     given = checked_value(model, control, value, f"control {control.name!r}")
@@ -146,8 +154,7 @@ def _row(episode: Episode, control: ControlVariable, value: Any) -> np.ndarray:
         column = given[:, None]
     else:
         z = episode.z.copy()
-        if not any(isinstance(variable, StateVariable) for variable in variables_in(given)):
-            z[model.moment][1:3] = z[model.moment][1] + model.problem.dt / 2
+        z[model.moment][1:3] = episode.starts + (step + 0.5) * model.problem.dt
         column = model.evaluator(given, control.space)(z)
     return column[dofs] if len(column) > len(dofs) else column
 

@@ -101,6 +101,13 @@ class Interface:
         dofs = self.model.layout.dofs
         return {k: computed[k] if k in computed else dofs(self._plain[k]) for k in names}
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape that a policy gets for each of `fields`."""
+        sizes = {k: self._plain[k].size if k in self._plain else len(e) for k, e in self.fields.items()}
+        plain = self._scalars | {k for k, v in self._plain.items() if not (v.space or v.shape)}
+        return {name: () if name in plain else (size,) for name, size in sizes.items()}
+
     @cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
         """The row of z for each entry of the vector, and the entries that are computed instead."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from pdectrl.forms import values
 from pdectrl.forms.leaves import Difference, Variable, variables_in
 from pdectrl.forms.symbols import ControlVariable, StateVariable
 from pdectrl.model.episode import model_of
-from pdectrl.model.instances import Instance, check_symbols
+from pdectrl.model.instances import check_symbols
 from pdectrl.model.limits import constraint_nodes
 from pdectrl.problem import Problem, unknown
 
@@ -33,7 +33,7 @@ class Result:
     problem: Problem
     cost: float
     violations: dict[str, float]
-    _instance: Instance
+    _named: frozenset[str]  # what the instance set
     _first: np.ndarray  # z at the start
     _kept: np.ndarray  # the steps that the next two have a column for
     _current: np.ndarray
@@ -42,21 +42,25 @@ class Result:
     _noise: np.ndarray | None = None
     iterations: int = 0
     method: str = "simulate"
-    history: tuple[float, ...] = field(default=())  # the cost at each iteration
+    history: tuple[float, ...] = ()  # the cost at each iteration
+    products: int = 0  # how many Hessian products the adjoint method took
+
+    @property
+    def _start(self) -> float:
+        return float(self._first[model_of(self.problem).moment][1, 0])
 
     @property
     def times(self) -> np.ndarray:
-        start = self._first[model_of(self.problem).moment][1, 0]
-        return start + self.problem.horizon * (self._kept / self.problem.steps)
+        return self._start + self.problem.horizon * (self._kept / self.problem.steps)
 
     @property
     def params(self) -> dict[str, Any]:
         """The instance that was run, in numbers, with every parameter but the noise."""
-        layout, named = model_of(self.problem).layout, self._instance
+        layout, named = model_of(self.problem).layout, self._named
         fixed = [p for p in self.problem.parameters if not p.each_step]
         given = [v for name, v in self.problem.variables.items() if name in named]
         params = {v.name: layout.read(v, self._first)[0] for v in [*fixed, *given]}
-        return params | ({"t": float(named["t"])} if "t" in named else {})
+        return params | ({"t": self._start} if "t" in named else {})
 
     def state(self, time: float) -> dict[str, Any]:
         """The instance to start from at one of `times`. It has no "t"."""

@@ -94,7 +94,7 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
             problem,
             float(cost[k]),
             {name: float(excess[k]) for name, excess in worst.items()},
-            dict.fromkeys(instance) | ({"t": instance["t"]} if "t" in instance else {}),
+            frozenset(instance),
             episode.given[:, [k]],
             kept,
             current[:, :, k].T,

@@ -1,0 +1,81 @@
+"""A batch of episodes that start and end together. Every kind of environment is a view of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from pdectrl.errors import InputError
+from pdectrl.model.episode import Episode
+from pdectrl.model.instances import Instance, as_list, draw, draw_noise
+from pdectrl.model.interface import interface_of
+from pdectrl.problem import Problem
+
+# Observations are unbounded, but Gymnasium's checker asks for finite limits.
+_LARGE = float(np.finfo(np.float32).max)
+
+
+class ResetNeeded(InputError, gymnasium.error.ResetNeeded):
+    """An environment was stepped outside an episode."""
+
+
+class Core:
+    def __init__(self, problem: Problem, count: int) -> None:
+        self.interface, self.count = interface_of(problem), count
+        actions, seen = len(self.interface.ranges[0]), self.interface.size
+        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (actions,), np.float32)
+        self.observation_space = gymnasium.spaces.Box(-_LARGE, _LARGE, (seen,), np.float64)
+        self.problem = problem
+        self.episode: Episode | None = None
+
+    def reset(self, rng: np.random.Generator, params: Any = None) -> np.ndarray:
+        """Start from instances that are drawn from the prior, or from those given."""
+        instances: list[Instance]
+        if params is None:
+            instances = list(draw(self.problem, rng, self.count))
+        else:
+            instances = as_list(params)
+            instances *= 1 if isinstance(params, list | tuple) else self.count
+        if len(instances) != self.count:
+            raise InputError(
+                f"Got {len(instances)} instances for {self.count} environment(s). Give one for all, "
+                "or one for each."
+            )
+        model = self.interface.model
+        self.episode = Episode(model, instances, draw_noise(model, instances, rng))
+        return self.interface.vectors(self.episode)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, bool, bool]:
+        """The observations, the rewards, and whether the batch is terminated or truncated."""
+        episode = self.episode
+        if episode is None or episode.done:
+            raise ResetNeeded("No episode is running. Call reset() before step().")
+        cost = episode.step(self.interface.controls(actions, self.count))
+        done, endless = episode.done, self.problem.continuing
+        return self.interface.vectors(episode), -cost, done and not endless, done and endless
+
+    def start_info(self, member: int) -> dict[str, Any]:
+        assert self.episode is not None
+        return {"params": dict(self.episode.instances[member])}
+
+    def step_info(self, member: int) -> dict[str, Any]:
+        """By how much the last step exceeded each constraint."""
+        if not self.problem.constraints:
+            return {}
+        return {"violations": {k: float(v[member]) for k, v in self.violations().items()}}
+
+    def violations(self) -> dict[str, np.ndarray]:
+        assert self.episode is not None
+        found = self.episode.violations
+        return {c.name: found.get(c.name, np.zeros(self.count)) for c in self.problem.constraints}
+
+
+def params_in(options: dict[str, Any] | None) -> Any:
+    if unknown := (options or {}).keys() - {"params"}:
+        raise InputError(
+            f"Unknown reset option(s) {sorted(unknown)}. An instance goes in "
+            "options={'params': {...}}."
+        )
+    return (options or {}).get("params")

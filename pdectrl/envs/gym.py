@@ -1,0 +1,74 @@
+"""Gymnasium's `Env` and `VectorEnv`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from pdectrl.envs.core import Core, params_in
+from pdectrl.model.instances import generator
+from pdectrl.problem import Problem
+
+
+class Env(gymnasium.Env):
+    """Actions lie in [-1, 1], and the reward is minus the step's cost."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._core = problem, Core(problem, 1)
+        self.action_space = self._core.action_space
+        self.observation_space = self._core.observation_space
+        self.spec = EnvSpec("pdectrl/Problem-v0", f"{__name__}:Env", kwargs={"problem": problem})
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start from `options["params"]`, or else from an instance drawn from the prior."""
+        super().reset(seed=seed)
+        return self._core.reset(self.np_random, params_in(options))[0], self._core.start_info(0)
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        seen, reward, terminated, truncated = self._core.step(action)
+        return seen[0], float(reward[0]), terminated, truncated, self._core.step_info(0)
+
+
+class VectorEnv(gymnasium.vector.VectorEnv):
+    """Steps its instances as one batch. The step after an episode's last starts the next."""
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(self, problem: Problem, num_envs: int) -> None:
+        self.problem, self.num_envs, self._core = problem, num_envs, Core(problem, num_envs)
+        self.single_action_space = self._core.action_space
+        self.single_observation_space = self._core.observation_space
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """`options["params"]` is one instance for all, or a list with one for each."""
+        if isinstance(seed, list | tuple):
+            self.np_random = generator(seed)
+        else:
+            super().reset(seed=seed)
+        seen = self._core.reset(self.np_random, params_in(options))
+        params = [self._core.start_info(k)["params"] for k in range(self.num_envs)]
+        return seen, self._info(params=np.array(params, object))
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
+        core, count = self._core, self.num_envs
+        if core.episode and core.episode.done:
+            seen, info = self.reset()
+            return seen, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info
+        seen, rewards, terminated, truncated = core.step(actions)
+        info = self._info(violations=self._info(**core.violations())) if self.problem.constraints else {}
+        return seen, rewards, np.full(count, terminated), np.full(count, truncated), info
+
+    def _info(self, /, **entries: Any) -> dict[str, Any]:
+        """With the masks by which Gymnasium says which members have each entry."""
+        return entries | {f"_{name}": np.ones(self.num_envs, bool) for name in entries}

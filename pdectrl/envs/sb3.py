@@ -1,0 +1,66 @@
+"""stable-baselines3's `VecEnv`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common import vec_env
+
+from pdectrl.envs.core import Core, params_in
+from pdectrl.model.instances import generator
+from pdectrl.problem import Problem
+
+
+class VecEnv(vec_env.VecEnv):
+    """Steps its instances as one batch. An episode's last step also starts the next."""
+
+    render_mode = None
+
+    def __init__(self, problem: Problem, num_envs: int) -> None:
+        self.problem, self._core, self._rng = problem, Core(problem, num_envs), generator(None)
+        super().__init__(num_envs, self._core.observation_space, self._core.action_space)
+
+    def reset(self) -> np.ndarray:
+        """Instances come from `set_options({"params": ...})`, or else from the prior."""
+        if self._seeds[0] is not None:
+            self._rng = generator(self._seeds[0])
+        given = [params_in(options) for options in self._options]
+        self._reset_seeds()
+        self._reset_options()
+        if all(params is None for params in given):
+            return self._start(None)
+        return self._start(given[0] if isinstance(given[0], list) else [p or {} for p in given])
+
+    def _start(self, params: Any) -> np.ndarray:
+        seen = self._core.reset(self._rng, params)
+        self.reset_infos = [self._core.start_info(k) for k in range(self.num_envs)]
+        return seen
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
+        seen, rewards, terminated, truncated = self._core.step(self._actions)
+        infos = [self._core.step_info(k) for k in range(self.num_envs)]
+        if terminated or truncated:
+            for info, last in zip(infos, seen, strict=True):
+                info |= {"terminal_observation": last, "TimeLimit.truncated": truncated}
+            seen = self._start(None)
+        return seen, rewards, np.full(self.num_envs, terminated or truncated), infos
+
+    def close(self) -> None:
+        self._core.episode = None
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        setattr(self, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list:
+        """The members are one object, so the method runs once."""
+        return [getattr(self, method_name)(*args, **kwargs)] * len(list(self._get_indices(indices)))
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]

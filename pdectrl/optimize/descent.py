@@ -1,0 +1,209 @@
+"""Projected Newton-CG: minimizes a smooth function within bounds, from its Hessian products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pdectrl.errors import StepError
+from pdectrl.optimize.metric import Metric
+
+# Conjugate gradients keeps its residuals orthogonal while they take no more numbers than this.
+_BASIS_LIMIT = 2**23
+_CG_LIMIT = 2000
+
+
+class Merit(Protocol):
+    """A function at one point."""
+
+    x: np.ndarray
+    value: float
+
+    @property
+    def gradient(self) -> np.ndarray: ...
+
+    def hessp(self, direction: np.ndarray) -> np.ndarray: ...
+
+    def at(self, x: np.ndarray) -> Merit:
+        """The same function elsewhere. Raises StepError where it has no value."""
+        ...
+
+
+class Stalled(Exception):
+    """The minimum was not reached. The message says why."""
+
+
+@dataclass
+class _Step:
+    direction: np.ndarray
+    gain: float = 0.0  # the decrease that the quadratic model predicts
+    complete: bool = False  # whether the model has little more to give
+
+
+class Descent:
+    """`point` is the best so far. Every test is relative, so the function's scale plays no part."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        is_quadratic: bool,
+        on_step: Callable[[Merit], None],
+    ) -> None:
+        self._metric, self._lower, self._upper = metric, lower, upper
+        self._is_quadratic, self._on_step = is_quadratic, on_step
+        self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
+        self._gained = 0.0
+        self.iterations = self.products = 0
+
+    def scale(self, gain: float = 0.0) -> float:
+        """What an error in the value is measured against.
+
+        That is the value, unless most of it is a constant or it is zero at the minimum.
+        """
+        value, gained = abs(self.point.value - gain), self._gained + gain
+        return min(max(value, 1e-8 * gained), max(gained, 1e-4 * value))
+
+    def minimize(self, start: Merit, tolerance: float, limit: int) -> None:
+        """Until the value is within `tolerance * scale()` of a minimum. Raises Stalled."""
+        self.point, radius, first = start, np.inf, 0.0
+        held = self._held()
+        while True:
+            gradient = self.point.gradient
+            if not np.isfinite(gradient).all():
+                raise Stalled("the gradient is NaN or infinite. Keep roots and logarithms away from zero")
+            settled = np.array_equal(held, held := self._held())
+            size = float(np.sqrt((gradient**2 / self._metric.diagonal)[~held].sum()))
+            first = first or size
+            exact = self._is_quadratic and (not self._bounded or settled and size < first)
+            forcing = 0.0 if exact else min(0.1, np.sqrt(size / first) if first else 0.0)
+            step = self._conjugate_gradients(~held, forcing, tolerance, radius)
+            if step.complete and step.gain <= tolerance * self.scale():
+                return
+            if self.iterations >= limit:
+                raise Stalled(
+                    f"{limit} iterations were not enough. Raise `max_iterations`, give a `guess`, "
+                    "or add a small cost on the control"
+                )
+            part = self._search(step)
+            if part == 0:
+                # What rounding hides cannot be gained, and does not matter.
+                if step.gain <= 1e3 * tolerance * self.scale() + 1e-14 * abs(self.point.value):
+                    return
+                raise Stalled(
+                    "no step lowers the cost as its gradient predicts. The cost or the form may "
+                    "have a kink or a jump at this point (abs, max_value, conditional): smooth it"
+                )
+            length = part * self._norm(step.direction)
+            radius = max(radius, 4 * length) if part == 1 else 4 * length
+            self.iterations += 1
+            self._on_step(self.point)
+
+    def _held(self) -> np.ndarray:
+        x, gradient, lower, upper = self.point.x, self.point.gradient, self._lower, self._upper
+        if not self._bounded:
+            return np.zeros(len(x), bool)
+        return ((x <= lower) & (gradient >= 0)) | ((x >= upper) & (gradient <= 0))
+
+    def _norm(self, vector: np.ndarray) -> float:
+        return float(np.sqrt(vector @ (self._metric.diagonal * vector)))
+
+    def _conjugate_gradients(
+        self, free: np.ndarray, forcing: float, tolerance: float, radius: float
+    ) -> _Step:
+        def precondition(vector: np.ndarray) -> np.ndarray:
+            return self._metric.solve(vector) * free if self._bounded else self._metric.solve(vector)
+
+        residual = -self.point.gradient * free
+        step, direction = _Step(np.zeros(len(free))), precondition(residual)
+        size = length = first = residual @ direction
+        basis = _Basis(len(free))
+        basis.add(residual, direction, size)
+        least = np.inf  # the smallest curvature met
+        for count in range(1, _CG_LIMIT):
+            if size <= 1e-28 * first:
+                step.complete = True
+                break
+            product = self.point.hessp(direction) * free
+            self.products += 1
+            curvature = direction @ product
+            if not curvature > 1e-14 * length * (least if count > 1 else 0.0):
+                self._leave(step, direction, size, curvature, radius)
+                break
+            least = min(least, curvature / length)
+            ratio = size / curvature
+            if radius < np.inf and self._norm(step.direction + ratio * direction) > radius:
+                self._leave(step, direction, size, curvature, radius)
+                break
+            step.direction += ratio * direction
+            step.gain += ratio * size / 2
+            residual -= ratio * product
+            basis.orthogonalize(residual)
+            preconditioned = precondition(residual)
+            growth, size = (residual @ preconditioned) / size, residual @ preconditioned
+            goal = tolerance * self.scale(step.gain)
+            step.complete = count > 1 and size / least <= 0.2 * goal
+            if step.complete or (size <= forcing**2 * first and step.gain > goal):
+                break
+            basis.add(residual, preconditioned, size)
+            direction, length = preconditioned + growth * direction, size + growth**2 * length
+        return step
+
+    def _leave(
+        self, step: _Step, direction: np.ndarray, slope: float, curvature: float, radius: float
+    ) -> None:
+        """Follow a direction in which the model has no minimum, or none within the radius."""
+        if abs(curvature) > 0:
+            ratio = slope / abs(curvature)
+        else:
+            ratio = 10 * (abs(self.point.value) + self._gained or slope) / slope
+        ratio = min(ratio, radius / self._norm(direction))
+        step.direction += ratio * direction
+        step.gain += ratio * slope - max(curvature, 0.0) * ratio**2 / 2
+
+    def _search(self, step: _Step) -> float:
+        """Move along the projected direction. Gives the part of it that was taken, or zero."""
+        point, direction, part = self.point, step.direction, 1.0
+        if not np.isfinite(step.gain) or abs(point.x + direction).max() > 1e100:
+            raise Stalled("the cost has no lower bound. Bound the controls, or charge for them")
+        with np.errstate(all="ignore"):
+            room = (np.where(direction > 0, self._upper, self._lower) - point.x) / direction
+        nearest = room[room > 0].min(initial=np.inf)
+        for _ in range(60):
+            x = np.clip(point.x + part * direction, self._lower, self._upper)
+            slope = point.gradient @ (x - point.x)
+            if slope < 0:
+                try:
+                    trial = point.at(x)
+                except StepError:
+                    trial = point
+                if trial.value < point.value + 1e-4 * slope:
+                    self.point, self._gained = trial, self._gained + point.value - trial.value
+                    return part
+            if part * step.gain <= 1e-16 * abs(point.value):
+                break
+            # Stop just past the first bound, or the variable would creep up to it for ever.
+            part = nearest * (1 + 1e-9) if part / 2 < nearest < 0.99 * part else part / 2
+        return 0.0
+
+
+class _Basis:
+    """Earlier residuals. Without them, rounding makes CG find the same directions many times."""
+
+    def __init__(self, size: int) -> None:
+        rows = min(_BASIS_LIMIT // size, _CG_LIMIT, size)
+        self._residuals, self._duals = np.empty((2, rows if rows >= 50 or rows == size else 0, size))
+        self._count = 0
+
+    def add(self, residual: np.ndarray, preconditioned: np.ndarray, size: float) -> None:
+        if self._count < len(self._residuals) and size > 0:
+            self._residuals[self._count], self._duals[self._count] = residual, preconditioned / size
+            self._count += 1
+
+    def orthogonalize(self, residual: np.ndarray) -> None:
+        if self._count:
+            residual -= (self._duals[: self._count] @ residual) @ self._residuals[: self._count]

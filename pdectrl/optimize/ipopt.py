@@ -1,0 +1,151 @@
+"""Hands a sparse program with its own derivatives to IPOPT, through CasADi."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi
+import numpy as np
+
+from pdectrl.optimize.transcription import Sum, Transcription
+
+_QUIET = {"print_level": 0, "sb": "yes"}
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """IPOPT sees (unknowns - origin) / unit, each constraint over `rows`, and cost / `cost`."""
+
+    origin: np.ndarray
+    unit: np.ndarray
+    rows: np.ndarray
+    cost: float
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    point: np.ndarray
+    status: str
+    history: list[float]
+
+
+class _Function(casadi.Callback):
+    """A Python function that reads and writes CasADi's own buffers."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[int],
+        outputs: Sequence[casadi.Sparsity],
+        compute: Callable[..., Sequence[Any]],
+        errors: list[BaseException],
+    ) -> None:
+        super().__init__()
+        self._inputs, self._outputs, self._compute, self._errors = inputs, outputs, compute, errors
+        self.construct(name, {})
+
+    def get_n_in(self) -> int:
+        return len(self._inputs)
+
+    def get_n_out(self) -> int:
+        return len(self._outputs)
+
+    def get_sparsity_in(self, index: int) -> casadi.Sparsity:
+        return casadi.Sparsity.dense(self._inputs[index])
+
+    def get_sparsity_out(self, index: int) -> casadi.Sparsity:
+        return self._outputs[index]
+
+    def has_eval_buffer(self) -> bool:
+        return True
+
+    def eval_buffer(self, arguments: Sequence[Any], results: Sequence[Any]) -> int:
+        # CasADi would print an exception and carry on, so keep it for the caller, and fail fast.
+        try:
+            if self._errors:
+                return 1
+            given = zip(arguments, self._inputs, strict=True)
+            inputs = [np.zeros(n) if a is None or not n else np.frombuffer(a) for a, n in given]
+            with np.errstate(all="ignore"):
+                for result, compute in zip(results, self._compute(*inputs), strict=True):
+                    if result is not None and len(result):
+                        np.frombuffer(result)[:] = compute()
+        except BaseException as error:
+            self._errors.append(error)
+        return len(self._errors)
+
+
+def _sparsity(matrix: Sum) -> casadi.Sparsity:
+    pattern = matrix.transposed
+    return casadi.Sparsity(*matrix.shape, pattern.starts.tolist(), pattern.columns.tolist())
+
+
+def run_ipopt(
+    program: Transcription, scales: Scales, options: dict[str, Any], on_step: Callable[[], Any]
+) -> Outcome:
+    n, m, unit = program.size, len(program.low), scales.unit
+    first, second = program.jacobian_sum, program.hessian_sum
+    jacobian_scale = unit[first.columns] / scales.rows[first.rows]
+    hessian_scale = unit[second.columns] * unit[second.rows]
+
+    def point(x: np.ndarray) -> np.ndarray:
+        return scales.origin + unit * x
+
+    def f(x: np.ndarray) -> Callable[[], float]:
+        return lambda: program.cost(point(x)) / scales.cost
+
+    def g(x: np.ndarray) -> Callable[[], np.ndarray]:
+        return lambda: program.constraints(point(x)) / scales.rows
+
+    def gradient(x: np.ndarray) -> np.ndarray:
+        on_step()
+        return program.gradient(point(x)) * unit / scales.cost
+
+    def hessian(x: np.ndarray, weight: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        weights = weight[0] / scales.cost, multipliers / scales.rows
+        return program.hessian(point(x), *weights) * hessian_scale
+
+    errors: list[BaseException] = []
+    one, dense = casadi.Sparsity.dense(1), casadi.Sparsity.dense
+    cost = _Function("f", [n], [one], lambda x: [f(x)], errors)
+    constraints = _Function("g", [n], [dense(m)], lambda x: [g(x)], errors)
+    derivatives = {
+        "grad_f": _Function(
+            "grad_f", [n, 0], [one, dense(n)], lambda x, p: [f(x), lambda: gradient(x)], errors
+        ),
+        "jac_g": _Function(
+            "jac_g",
+            [n, 0],
+            [dense(m), _sparsity(first)],
+            lambda x, p: [g(x), lambda: program.jacobian(point(x)) * jacobian_scale],
+            errors,
+        ),
+        "hess_lag": _Function(
+            "hess_lag",
+            [n, 0, 1, m],
+            [_sparsity(second)],
+            lambda x, p, weight, multipliers: [lambda: hessian(x, weight, multipliers)],
+            errors,
+        ),
+    }
+    x = casadi.MX.sym("x", n)
+    settings = {"print_time": False, "show_eval_warnings": False, "ipopt": options | _QUIET}
+    settings |= {"no_nlp_grad": True, "calc_lam_p": False} | derivatives
+    solver = casadi.nlpsol("direct", "ipopt", {"x": x, "f": cost(x), "g": constraints(x)}, settings)
+    found = solver(
+        x0=0,
+        lbx=(program.lower - scales.origin) / unit,
+        ubx=(program.upper - scales.origin) / unit,
+        lbg=program.low / scales.rows,
+        ubg=program.high / scales.rows,
+    )
+    stats = solver.stats()
+    if errors:
+        raise errors[0]
+    if stats["return_status"] == "NonIpopt_Exception_Thrown":
+        raise KeyboardInterrupt
+    history = [value * scales.cost for value in stats.get("iterations", {}).get("obj", [])]
+    reached = np.clip(point(found["x"].full().ravel()), program.lower, program.upper)
+    return Outcome(reached, stats["return_status"], history)

@@ -1,0 +1,149 @@
+"""The inner product that controls are optimized in. It makes iteration counts blind to the mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import solve_banded
+
+from pdectrl.assembly.function import Function
+from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.terms import Term
+from pdectrl.forms.leaves import variables_in
+from pdectrl.forms.measures import Functional, Measure, ds, dx
+from pdectrl.forms.symbols import ControlVariable
+from pdectrl.kernels.linear import Solver
+from pdectrl.kernels.sparse import Matrices, Pattern
+from pdectrl.model.model import Model
+from pdectrl.optimize.derivatives import Trajectory
+from pdectrl.optimize.horizon import Horizon
+
+
+class Metric:
+    """For each control, the norm in which the cost charges for it, and otherwise the L² norm.
+
+    The Hessian is then the identity plus a compact part, whatever the controls' units are.
+    """
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        horizon, model = trajectory.horizon, trajectory.horizon.model
+        self.used = used_controls(horizon)
+        positions = horizon.controls(np.arange(horizon.size), before=0)[:, 1:]
+        curvature = _curvature(trajectory)
+        self.diagonal = np.empty(horizon.size)
+        self.blocks: list[_Block] = []
+        for control in model.problem.controls:
+            rows = model.control_rows(control)
+            span = slice(positions[rows.start, 0], positions[rows.stop - 1, -1] + 1)
+            block = _Block(control, span, curvature, horizon, self.used[rows])
+            self.diagonal[span] = block.diagonal.ravel()
+            self.blocks.append(block)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        parts = np.empty(len(gradient))
+        for block in self.blocks:
+            parts[block.span] = block.solve(gradient[block.span])
+        return parts
+
+    def balance(self, gradient: np.ndarray, hessp: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Give each control that costs nothing the weight of the curvature that it meets."""
+        for block in self.blocks if len(self.blocks) > 1 else ():
+            if not block.is_charged and gradient[block.span].any():
+                direction = np.zeros(len(gradient))
+                direction[block.span] = block.solve(gradient[block.span])
+                if curvature := abs(direction @ hessp(direction)) / (direction @ gradient):
+                    block.weight *= curvature
+                    self.diagonal[block.span] *= curvature
+
+
+class _Block:
+    """A matrix in space times a tridiagonal one in time, which is not the identity only for Dt."""
+
+    def __init__(
+        self,
+        control: ControlVariable,
+        span: slice,
+        curvature: sp.csr_array,
+        horizon: Horizon,
+        used: np.ndarray,
+    ) -> None:
+        model = horizon.model
+        now, old = model.layout.span(control), model.layout.span(control, "old")
+        matrix, steps = curvature[now, now], 1 if control.static else horizon.steps
+        self.span, self.weight, self._bands = span, 1.0, None
+        self.is_charged = bool(used.any() and (matrix.diagonal()[used] > 0).all())
+        self.diagonal = np.ones((1, steps))
+        if self.is_charged and (link := curvature[now, old].trace() / matrix.trace()) < 0:
+            self.diagonal[0, :-1] += max(curvature[old, old].trace() / matrix.trace(), link**2)
+            self._bands = np.vstack([np.full(steps, link), self.diagonal, np.full(steps, link)])
+        if not self.is_charged:
+            matrix = _mass(model, control, horizon.start)
+        elif control.space and matrix.sum() < 0.1 * matrix.trace():
+            # The cost is on the gradient, and may let a constant go free.
+            mass = _mass(model, control, horizon.start)
+            smallest = used.sum() ** (-2 / control.space.mesh.dim)
+            matrix = matrix + mass * (smallest * matrix.trace() / mass.trace())
+        diagonal = matrix.diagonal()
+        # The slight lift keeps the matrix definite where quadrature or the cost leaves it singular.
+        lift = np.where(diagonal > 0, 1e-9 * diagonal, diagonal.max() or 1.0)
+        matrix = sp.coo_array(matrix + sp.diags_array(lift))
+        matrix.sum_duplicates()
+        pattern = Pattern(matrix.shape, [matrix.coords])
+        self._factors = Solver(pattern).quick(Matrices(pattern, matrix.data.reshape(-1, 1)))
+        if (self._factors.data[-len(diagonal) :] <= 0).any():
+            self._factors = Solver(pattern).quick(
+                Matrices(pattern, (matrix.data * (matrix.row == matrix.col)).reshape(-1, 1))
+            )
+        self.diagonal = self.diagonal * (diagonal + lift)[:, None]
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        solved = self._factors.solve(gradient.reshape(self.diagonal.shape))
+        if self._bands is not None:
+            solved = solve_banded((1, 1), self._bands, solved.T, check_finite=False).T
+        return solved.ravel() if self.weight == 1 else solved.ravel() / self.weight
+
+
+def used_controls(horizon: Horizon) -> np.ndarray:
+    """The rows of the controls that anything depends on."""
+    model = horizon.model
+    functions = [model.dynamics.function, *(output.function for output in horizon.outputs)]
+    functions += [model.start.function] if model.start else []
+    used = np.any([function.reads for function in functions], axis=0)
+    return used[model.controls] | used[model.dynamics.old.stop : model.earlier.stop]
+
+
+def _curvature(trajectory: Trajectory) -> sp.csr_array:
+    """The cost's Hessian: that of a typical step, and for static controls that of all steps."""
+    horizon, model = trajectory.horizon, trajectory.horizon.model
+    middle, one = trajectory.z[:, [horizon.count // 2]], np.ones((1, 1))
+    running, final = (
+        cost.hessian(horizon.variables).weighted(z.copy(), one).scipy()
+        for cost, z in ((model.running_cost, middle), (model.final_cost, trajectory.z[:, -1:]))
+    )
+    static = np.zeros(horizon.variables.stop)
+    static[model.controls] = horizon.static
+    counts = sp.diags_array(np.where(static, horizon.count, model.problem.substeps).astype(float))
+    total = counts @ running + sp.diags_array(static + (horizon.steps == 1) * (1 - static)) @ final
+    total.data[~np.isfinite(total.data)] = 0.0
+    return total.tocsr()
+
+
+def _mass(model: Model, control: ControlVariable, z: np.ndarray) -> sp.csr_array:
+    """The L² product over the cells on which a control acts, or else over the facets."""
+    if control.space is None:
+        return sp.eye_array(1, format="csr")
+    problem, outputs = model.problem, Layout()
+    outputs.add(control, "test", model.layout.dofs(control))
+    inside = [
+        functional.measure.kind
+        for _, expression in problem.expressions()
+        for functional in expression.atoms(Functional)
+        if control in variables_in(functional)
+    ]
+    on_facets = "dx" not in inside and ("ds" in inside or any(s.dirichlet for s in problem.states))
+    measure: Measure = control.on or (ds if on_facets else dx)
+    terms = [Term(leaf * leaf.as_role("test"), measure) for leaf in control.leaves()]
+    function = Function(terms, model.layout, outputs, problem.mesh)
+    return function.matrix(z).scipy()[:, model.layout.span(control)]

@@ -1,0 +1,112 @@
+"""The cost as a plain function of a flat vector, for users' own optimizers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdectrl.errors import InputError
+from pdectrl.forms import values
+from pdectrl.model.episode import model_of
+from pdectrl.model.instances import as_list, generator
+from pdectrl.optimize.derivatives import Trajectory
+from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.penalty import Augmented
+from pdectrl.optimize.settings import guess_of
+from pdectrl.problem import Problem
+
+
+class Objective:
+    """The flat vector holds each step's controls in turn, by name, and then the static ones.
+
+    Derivatives are the plain ones. Bounds and constraints are left to the optimizer.
+    """
+
+    def __init__(self, horizon: Horizon) -> None:
+        self._horizon, self.size = horizon, horizon.size
+        positions = horizon.controls(np.arange(self.size), before=0)
+        moving = positions[~horizon.static, 1:].T.ravel()
+        self._order = np.concatenate([moving, positions[horizon.static, 0]])
+        self.lower, self.upper = horizon.lower[self._order], horizon.upper[self._order]
+        self._last: Augmented | None = None
+
+    def value(self, flat: Any) -> float:
+        return self._at(flat).value
+
+    def value_and_grad(self, flat: Any) -> tuple[float, np.ndarray]:
+        point = self._at(flat)
+        return point.value, point.gradient[self._order]
+
+    def hessp(self, flat: Any, direction: Any) -> np.ndarray:
+        return self._at(flat).hessp(self._internal(direction))[self._order]
+
+    def controls(self, flat: Any) -> dict[str, np.ndarray]:
+        """The flat vector as `simulate` takes it."""
+        model, rows = self._horizon.model, self._horizon.controls(self._internal(flat))[:, 1:]
+        z = np.vstack([np.zeros((model.controls.start, rows.shape[1])), rows])
+        return {control.name: model.layout.read(control, z) for control in model.problem.controls}
+
+    def flatten(self, controls: Any = None) -> np.ndarray:
+        """The flat vector of anything that `simulate` takes."""
+        return guess_of(self._horizon, controls).x[self._order]
+
+    def _internal(self, flat: Any) -> np.ndarray:
+        given = values.numbers(flat, "the flat vector", InputError)
+        if given.shape != (self.size,):
+            raise InputError(f"Expected a flat vector of {self.size} numbers, not {given.shape}.")
+        x = np.empty(self.size)
+        x[self._order] = given
+        return x
+
+    def _at(self, flat: Any) -> Augmented:
+        x, last = self._internal(flat), self._last
+        if last is None or not np.array_equal(last.x, x):
+            last = self._last = Augmented(Trajectory(self._horizon, x), [])
+        return last
+
+
+def objective(problem: Problem, params: Any = None) -> Objective:
+    """The cost of one instance, with `.size`, `.value_and_grad` and `.hessp`, ready for SciPy."""
+    if isinstance(params, list | tuple):
+        raise InputError("An objective is for one instance. Make one for each in the list.")
+    return Objective(Horizon(model_of(problem), as_list(params)[0]))
+
+
+class TaylorOrders(NamedTuple):
+    """2 and 3 if the derivatives are right. Infinity means that the expansion is exact."""
+
+    gradient: float
+    hessian: float
+
+
+def taylor_test(
+    function: Problem | Objective, flat: Any = None, direction: Any = None, seed: Any = 0
+) -> TaylorOrders:
+    """How fast the errors of the first- and second-order expansions fall with the step.
+
+    By default the point and the direction are random, within the controls' ranges.
+    """
+    target = objective(function) if isinstance(function, Problem) else function
+    rng = generator(seed)
+    span = np.where(np.isfinite(target.upper - target.lower), target.upper - target.lower, 1.0) / 4
+    if flat is None:
+        middle = np.clip(0.0, target.lower + 1.5 * span, target.upper - 1.5 * span)
+        flat = middle + span * rng.uniform(-0.5, 0.5, target.size)
+    if direction is None:
+        direction = span * rng.uniform(0, 1, target.size)
+    flat, direction = np.asarray(flat, float), np.asarray(direction, float)
+    value, gradient = target.value_and_grad(flat)
+    slope, curvature = gradient @ direction, direction @ target.hessp(flat, direction)
+    steps = 0.5 ** np.arange(1, 15)
+    found = np.array([target.value(flat + step * direction) for step in steps])
+    first = found - value - steps * slope
+    noise = 1e-11 * (abs(found) + abs(value))
+    errors = (first, first - steps**2 * curvature / 2)
+    return TaylorOrders(*(_order(abs(error), noise) for error in errors))
+
+
+def _order(errors: np.ndarray, noise: np.ndarray) -> float:
+    """At the smallest steps whose errors stand clear of rounding."""
+    clear = np.flatnonzero((errors[:-1] > noise[:-1]) & (errors[1:] > noise[1:]))
+    return float(np.log2(errors[clear[-1]] / errors[clear[-1] + 1])) if len(clear) else np.inf

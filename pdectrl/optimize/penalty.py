@@ -1,0 +1,106 @@
+"""The augmented Lagrangian, which turns constraints into a part of the cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pdectrl.model.limits import Limits
+from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.metric import Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """For one output's rows: [row, substep]."""
+
+    limits: Limits
+    multipliers: np.ndarray
+    stiffness: np.ndarray
+
+    def force(self, rows: np.ndarray) -> np.ndarray:
+        """The penalty's slope, which is also the next estimate of the multipliers."""
+        return self.stiffness * self.limits.excess(rows + self.multipliers / self.stiffness)
+
+    def distance(self, rows: np.ndarray) -> np.ndarray:
+        """Zero where a row is feasible, and on its bound if it has a multiplier."""
+        return (self.force(rows) - self.multipliers) / self.stiffness
+
+
+class Augmented:
+    """The cost plus the penalties, at one trajectory. With no constraints it is the cost."""
+
+    def __init__(self, trajectory: Trajectory, penalties: list[Penalty]) -> None:
+        self.trajectory, self.penalties, self.x = trajectory, penalties, trajectory.x
+        self.forces = [p.force(rows) for p, rows in zip(penalties, trajectory.values[2:], strict=False)]
+        self.value = trajectory.cost + sum(
+            float(((force - p.multipliers) * (force + p.multipliers) / p.stiffness).sum()) / 2
+            for p, force in zip(penalties, self.forces, strict=True)
+        )
+
+    @cached_property
+    def _derivatives(self) -> Derivatives:
+        if not self.penalties:
+            return Derivatives(self.trajectory)
+        weights = [np.ones(rows.shape) for rows in self.trajectory.values[:2]] + self.forces
+        active = [
+            p.stiffness * ((force != 0) | (p.limits.lower == p.limits.upper))
+            for p, force in zip(self.penalties, self.forces, strict=True)
+        ]
+        return Derivatives(self.trajectory, weights, [None, None, *active])
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self._derivatives.gradient
+
+    def hessp(self, direction: np.ndarray) -> np.ndarray:
+        return self._derivatives.hessp(direction)
+
+    def at(self, x: np.ndarray) -> Augmented:
+        return Augmented(Trajectory(self.trajectory.horizon, x), self.penalties)
+
+    def updated(self, factors: list[np.ndarray]) -> Augmented:
+        """With the new multipliers, and each row's stiffness times its factor."""
+        penalties = [
+            replace(p, multipliers=force, stiffness=p.stiffness * factor)
+            for p, force, factor in zip(self.penalties, self.forces, factors, strict=True)
+        ]
+        return Augmented(self.trajectory, penalties)
+
+
+def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
+    """Each constraint starts out ten times as stiff as the cost, in a direction that moves it."""
+    horizon, penalties = trajectory.horizon, []
+    cost = Derivatives(trajectory) if len(horizon.outputs) > 2 else None
+    rng = np.random.default_rng(0)
+    for k, output in enumerate(horizon.outputs[2:], 2):
+        limits, rows = output.limits, trajectory.values[k]
+        assert limits is not None and cost is not None
+        stiffness = np.ones((len(rows), 1))
+        for span in limits.spans.values():
+            weights = [np.zeros(values.shape) for values in trajectory.values]
+            weights[k][span] = rng.uniform(0, 1, weights[k][span].shape)
+            slope = Derivatives(trajectory, weights).gradient
+            direction = metric.solve(slope)
+            moved = trajectory.jacobians[k].times(output.select(trajectory.tangent(direction)))
+            curvature = abs(direction @ cost.hessp(direction))
+            if curvature > 0 and moved[span].any():
+                stiffness[span] = 10 * curvature / (moved[span] ** 2).sum()
+            else:
+                # The cost is linear or the constraint is flat here, so go by their sizes.
+                size = (row_sizes(limits, rows)[span] ** 2).sum() * rows.shape[1]
+                stiffness[span] = 10 * (abs(trajectory.cost) or 1.0) / (size or 1.0)
+        penalties.append(Penalty(limits, np.zeros(rows.shape), stiffness))
+    return penalties
+
+
+def row_sizes(limits: Limits, rows: np.ndarray) -> np.ndarray:
+    """For each row, how far its constraint ranges from its nearer bound: its natural unit."""
+    distance = np.minimum(abs(rows - limits.lower), abs(rows - limits.upper))
+    distance[np.isinf(distance)] = 0.0
+    sizes = np.zeros((len(rows), 1))
+    for span in limits.spans.values():
+        sizes[span] = distance[span].max(initial=0.0)
+    return sizes
