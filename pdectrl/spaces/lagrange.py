@@ -1,0 +1,184 @@
+"""Piecewise polynomials that are given by their values at nodes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import skfem
+import sympy
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+
+from pdectrl.errors import DeclarationError, MeshError
+from pdectrl.spaces import coordinates
+from pdectrl.spaces.connect import Group
+from pdectrl.spaces.elements import Cell, Element, element
+from pdectrl.spaces.locate import locate
+from pdectrl.spaces.mesh import Mesh, as_mesh, match_seam
+from pdectrl.spaces.topology import nodes_of_sides, number_nodes
+
+
+@dataclass(frozen=True, init=False)
+class Lagrange:
+    """Continuous elements of degree 1 to 3, or piecewise constants at degree 0.
+
+    With `shape=(k,)` each node holds k values, stored next to each other.
+    """
+
+    mesh: Mesh
+    degree: int
+    shape: tuple[int, ...]
+
+    def __init__(
+        self, mesh: Mesh | skfem.Mesh, degree: int = 1, shape: int | tuple[int, ...] = ()
+    ) -> None:
+        mesh = as_mesh(mesh)
+        highest = 2 if mesh.cell is Cell.HEXAHEDRON else 3
+        if not isinstance(degree, Integral) or not 0 <= degree <= highest:
+            raise DeclarationError(
+                f"The degree on {mesh.cell.name.lower()} cells is a whole number from 0 to "
+                f"{highest}, not {degree!r}."
+            )
+        lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        if len(lengths) > 1 or not all(isinstance(k, Integral) and k > 0 for k in lengths):
+            raise DeclarationError(f"The shape is () or (k,) with k at least 1, not {shape!r}.")
+        object.__setattr__(self, "mesh", mesh)
+        object.__setattr__(self, "degree", int(degree))
+        object.__setattr__(self, "shape", tuple(map(int, lengths)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lagrange, (self.mesh, self.degree, self.shape)  # without caches
+
+    @property
+    def x(self) -> sympy.ImmutableMatrix:
+        """The position."""
+        return sympy.ImmutableMatrix(coordinates.X[self.mesh.dim])
+
+    @property
+    def n(self) -> sympy.ImmutableMatrix:
+        """The outward unit normal."""
+        return sympy.ImmutableMatrix(coordinates.N[self.mesh.dim])
+
+    @property
+    def h(self) -> sympy.Symbol:
+        """The diameter of a cell."""
+        return coordinates.H
+
+    @property
+    def components(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @cached_property
+    def nodes(self) -> int:
+        return int(self.cell_nodes.max()) + 1
+
+    @property
+    def size(self) -> int:
+        return self.nodes * self.components
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Where each degree of freedom lies: [size, dim]."""
+        points = np.repeat(self._positions.T[self.originals], self.components, axis=0)
+        points.flags.writeable = False
+        return points
+
+    @property
+    def element(self) -> Element:
+        return element(self.mesh.cell, self.degree)
+
+    @property
+    def reference_nodes(self) -> np.ndarray:
+        return self.element.nodes.copy()
+
+    def tabulate(self, points: np.ndarray, derivative: tuple[int, ...] = ()) -> np.ndarray:
+        """The reference basis [nloc, nq] at points [dim, nq], differentiated along listed axes."""
+        return self.element.tabulate(points, derivative)
+
+    @cached_property
+    def cell_nodes(self) -> np.ndarray:
+        """The nodes [nloc, ncells] of each cell."""
+        return self._joined[0][self.open_cell_nodes] if self.mesh.seams else self.open_cell_nodes
+
+    @cached_property
+    def open_cell_nodes(self) -> np.ndarray:
+        """The nodes of each cell before periodic sides are identified."""
+        mesh = self.mesh
+        if self.degree == mesh.order:
+            return mesh.cell_nodes
+        return number_nodes(self.element, mesh.cell_nodes[: mesh.cell.corners])
+
+    @property
+    def originals(self) -> np.ndarray:
+        """For each node, the one of `open_cell_nodes` whose position it keeps."""
+        return self._joined[1] if self.mesh.seams else np.arange(self.nodes)
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        mesh, count = self.mesh, self.open_cell_nodes.max() + 1
+        if 1 <= self.degree <= mesh.order:
+            return mesh.points[:, :count]
+        positions = np.empty((mesh.dim, count))
+        basis = mesh.element.tabulate(self.element.nodes).T
+        for position, coordinate in zip(positions, mesh.points, strict=True):
+            position[self.open_cell_nodes] = basis @ coordinate[mesh.cell_nodes]
+        return positions
+
+    @cached_property
+    def _joined(self) -> tuple[np.ndarray, np.ndarray]:
+        """The node that each open node becomes, and the open node that stands for each node."""
+        mesh, positions = self.mesh, self._positions
+        count = positions.shape[1]
+        links = np.empty((2, 0), dtype=int)
+        for seam in mesh.seams if self.degree else ():
+            a, b = (
+                np.unique(nodes_of_sides(self.element, self.open_cell_nodes, mesh.sides[key]))
+                for key in seam
+            )
+            twins = a[match_seam(mesh, seam, positions[:, a], positions[:, b])]
+            links = np.hstack([links, [twins, b]])
+        graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
+        classes = connected_components(graph, directed=False)[1]
+        # A corner has several twins. The one on no second side stands for them all.
+        order = np.argsort(np.bincount(links[1], minlength=count), kind="stable")
+        leaders = order[np.unique(classes[order], return_index=True)[1]]
+        originals = np.sort(leaders)
+        return np.searchsorted(originals, leaders)[classes].astype(np.int32), originals
+
+    def nodes_of_cells(self, cells: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.cell_nodes[:, cells].ravel()))
+
+    def nodes_on(self, group: Group | None = None) -> np.ndarray:
+        """The nodes on a boundary group, by default on the whole boundary."""
+        sides = self.mesh.sides_in(group)
+        if self.degree == 0:
+            raise DeclarationError(
+                "Piecewise constants have no nodes on a boundary. Use a space of degree 1 or more."
+            )
+        return np.unique(nodes_of_sides(self.element, self.cell_nodes, sides)).astype(int)
+
+    def nodes_in(self, group: Group | None) -> np.ndarray:
+        """The nodes of a subdomain, or else of a boundary group."""
+        mesh = self.mesh
+        if not isinstance(group, str | Integral) or group not in mesh.sides:
+            return self.nodes_of_cells(mesh.cells_in(group))
+        if group in mesh.subdomains:
+            raise MeshError(
+                f"The group {group!r} is both a subdomain and a boundary. Pass dx({group!r}) "
+                f"for the subdomain or ds({group!r}) for the boundary."
+            )
+        return self.nodes_on(group)
+
+    def interpolation(self, points: np.ndarray) -> csr_array:
+        """The matrix [n, nodes] from nodal values to values at points [n, dim].
+
+        Two meshes of a curved domain differ at its boundary, so a point up to half a cell outside
+        takes the value at the nearest point of the mesh.
+        """
+        cells, reference = locate(self.mesh, points, tolerance=0.5)
+        values, columns = self.tabulate(reference), self.cell_nodes[:, cells]
+        rows = np.broadcast_to(np.arange(len(cells)), columns.shape)
+        entries = values.ravel(), (rows.ravel(), columns.ravel())
+        return csr_array(entries, shape=(len(cells), self.nodes))
