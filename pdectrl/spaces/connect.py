@@ -19,7 +19,10 @@ def connect(
     subdomains: Mapping[Group, np.ndarray],
     facets: Mapping[Group, np.ndarray],
 ) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
-    """The outer sides, and one side for each facet of each group, given by its vertices [k, n]."""
+    """The outer sides, and one side for each facet of each group, given by its vertices [k, n].
+
+    A group is left out if some of its facets belong to no cell.
+    """
     cell = shape.cell
     senses = topology.side_senses(cell, orientations(shape, points[:, cell_nodes]))
     vertices = topology.side_vertices(cell, cell_nodes)
@@ -40,19 +43,16 @@ def connect(
 
     order = np.argsort(numbers, kind="stable")
     ends = np.cumsum(count)
+    membership = topology.membership(list(subdomains.values()), cell_nodes.shape[1])
     sides = {}
     for key, found in zip(facets, map(np.unique, wanted), strict=True):
-        if strays := np.count_nonzero(count[found] == 0):
-            raise MeshError(
-                f"The boundary group {key!r} holds {strays} facet(s) that belong to no cell. "
-                "In Gmsh, embed the curve or surface in the domain, and put every part of the "
-                "domain in a physical group."
-            )
+        if not count[found].all():
+            continue
         pairs = order[np.array([ends[found] - count[found], ends[found] - 1])]
         choice = np.zeros(len(found), dtype=int)
         if (interior := count[found] == 2).any():
             cells = pairs[:, interior] // len(cell.facets)
-            choice[interior] = topology.sides_by_subdomain(cells, subdomains.values())
+            choice[interior] = topology.sides_by_subdomain(cells, membership)
         if (loose := pairs[0, choice < 0]).size:
             guided = topology.sides_by_continuity(points, vertices[:, loose], senses[loose])
             choice[choice < 0] = guided

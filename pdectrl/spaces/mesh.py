@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ _GRIDS = {
     (Cell.HEXAHEDRON, 2): skfem.MeshHex2,
 }
 _SIDE_NAMES = ("left", "right"), ("bottom", "top"), ("front", "back")
+_STRAYS = (
+    "The groups {} are unusable, since they hold facets of no cell. In Gmsh, embed them in the "
+    "domain, and put every part of the domain in a physical group."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,8 +126,10 @@ class Mesh:
 
     def describe_groups(self) -> str:
         """The groups that exist, for a message."""
-        subdomains = ", ".join(map(repr, self.subdomains)) or "none"
-        boundaries = ", ".join(map(repr, self.sides)) or "none"
+        subdomains, boundaries = (
+            shorten(", ".join(map(repr, groups)), 1000) or "none"
+            for groups in (self.subdomains, self.sides)
+        )
         return f"Subdomains: {subdomains}. Boundaries: {boundaries}. {self.hint}".strip()
 
     def refined(self, times: int = 1) -> "Mesh":
@@ -186,7 +193,9 @@ def build_mesh(
     source = np.empty(new_nodes.max() + 1, dtype=int)
     source[new_nodes] = cell_nodes
     points = np.ascontiguousarray(points[:, source], dtype=float)
-    return Mesh(shape.cell, shape.degree, points, new_nodes, outer, subdomains, sides)
+    strays = [key for key in facets if key not in sides]
+    hint = _STRAYS.format(strays) if strays else ""
+    return Mesh(shape.cell, shape.degree, points, new_nodes, outer, subdomains, sides, hint=hint)
 
 
 def as_mesh(mesh: Mesh | skfem.Mesh) -> Mesh:

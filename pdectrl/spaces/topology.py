@@ -4,10 +4,8 @@ A *side* is a facet as seen from one cell, numbered `cell * facets_per_cell + lo
 fixes the direction of the normal, and needs no table of all the mesh's facets.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from pdectrl.spaces.elements import Cell, Element
@@ -76,15 +74,23 @@ def turns(vertices: np.ndarray) -> np.ndarray:
     return np.where(after < before, 1, -1)
 
 
-def sides_by_subdomain(cells: np.ndarray, subdomains: Iterable[np.ndarray]) -> np.ndarray:
+def membership(subdomains: list[np.ndarray], ncells: int) -> csr_array:
+    """The matrix [ncells, subdomains] with a one where a cell is in a subdomain."""
+    cells = np.concatenate([np.empty(0, dtype=int), *subdomains])
+    columns = np.repeat(np.arange(len(subdomains)), [len(members) for members in subdomains])
+    return csr_array((np.ones(len(cells)), (cells, columns)), shape=(ncells, len(subdomains)))
+
+
+def sides_by_subdomain(cells: np.ndarray, membership: csr_array) -> np.ndarray:
     """Choose row 0 or 1 of the `cells` [2, n] at interior facets, or -1 where no subdomain ends.
 
-    The subdomain that borders most of the facets goes first, and keeps the normal outward.
+    The normal leaves the subdomain that borders most of the facets; of equals, the first.
     """
-    inside = [np.isin(cells, subdomain) for subdomain in subdomains]
+    jumps = (membership[cells[1]] - membership[cells[0]]).tocoo()
+    order = np.lexsort((jumps.col, -np.bincount(jumps.col)[jumps.col]))
+    facets, first = np.unique(jumps.row[order], return_index=True)
     choice = np.full(cells.shape[1], -1)
-    for first, second in sorted(inside, key=lambda pair: -np.sum(pair[0] != pair[1])):
-        choice = np.where((choice < 0) & (first != second), second, choice)
+    choice[facets] = jumps.data[order[first]] > 0
     return choice
 
 

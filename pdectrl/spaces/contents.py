@@ -1,0 +1,41 @@
+"""What a mesh file holds, whatever its format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pdectrl.spaces.connect import Group
+
+
+@dataclass
+class Block:
+    """Cells of one type, with meshio's name for it and in meshio's node order."""
+
+    kind: str
+    dim: int
+    nodes: np.ndarray  # [n, nodes per cell]
+    groups: list[tuple[Group, np.ndarray]] = field(default_factory=list)  # rows of `nodes`
+
+
+@dataclass
+class Contents:
+    points: np.ndarray  # [n, up to 3]
+    blocks: list[Block]
+    dim: int = 0  # of the geometry that was meshed, if the file tells
+    hint: str = ""  # why groups may be missing
+
+
+def rows_by_tag(tags: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct tag with the rows that have it."""
+    order = np.argsort(tags, kind="stable")
+    values, starts = np.unique(tags[order], return_index=True)
+    return zip(map(int, values), np.split(order, starts[1:]), strict=False)
+
+
+def rows_of(labels: np.ndarray, wanted: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Where the `wanted` labels stand among `labels`, which `order` sorts."""
+    rows = order.take(np.searchsorted(labels, wanted, sorter=order), mode="clip")
+    if np.any(labels[rows] != wanted):
+        raise ValueError("it refers to nodes or cells that it does not define")
+    return rows
