@@ -38,7 +38,7 @@ class BoxTree:
         rows = np.arange(points.shape[1])
         found = np.zeros_like(rows)
         for boxes in self._levels:
-            rows, found = np.repeat(rows, 2), (2 * found[:, None] + [0, 1]).ravel()
+            rows, found = np.repeat(rows, 2), (2 * found[:, None] + np.arange(2)).ravel()
             box = boxes.take(found, axis=1, mode="clip")
             near = (signed.take(rows, axis=1) <= box[:-1] + relative * box[-1]).all(axis=0)
             near &= found < boxes.shape[1]

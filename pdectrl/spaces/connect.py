@@ -43,7 +43,9 @@ def connect(
 
     order = np.argsort(numbers, kind="stable")
     ends = np.cumsum(count)
-    membership = topology.membership(list(subdomains.values()), cell_nodes.shape[1])
+    # Numbers decide ties, since the order in a file changes with its format.
+    ranked = sorted(subdomains, key=lambda key: key if isinstance(key, int) else np.inf)
+    membership = topology.membership([subdomains[key] for key in ranked], cell_nodes.shape[1])
     sides = {}
     for key, found in zip(facets, map(np.unique, wanted), strict=True):
         if not count[found].all():

@@ -1,4 +1,4 @@
-"""The symbols of position, outward normal and cell diameter, which meshes of one dimension share."""
+"""The symbols of position, outward normal and cell diameter, shared by meshes of a dimension."""
 
 from __future__ import annotations
 

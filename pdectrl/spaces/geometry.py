@@ -18,7 +18,7 @@ def jacobian(shape: Element, nodes: np.ndarray, points: np.ndarray) -> np.ndarra
 
 def determinant(matrix: np.ndarray) -> np.ndarray:
     """The determinants of matrices [dim, dim, ...]. LAPACK is far slower on ones this small."""
-    return sum(matrix[0, j] * _cofactor(matrix, 0, j) for j in range(len(matrix)))
+    return np.asarray(sum(entry * _cofactor(matrix, 0, j) for j, entry in enumerate(matrix[0])))
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:

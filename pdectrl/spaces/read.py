@@ -58,7 +58,7 @@ def _parse(path: Path) -> Contents:
         raise MeshError(f"The mesh file {path} is empty. Export or download it again.")
     if start.startswith(b"version https://git-lfs"):
         raise MeshError(f"{path} is a Git LFS pointer, not a mesh. Run `git lfs pull`.")
-    suffixes = meshio.extension_to_filetypes
+    suffixes = {end: names for end, names in meshio.extension_to_filetypes.items() if end != ".svg"}
     formats = [names[0] for end, names in suffixes.items() if path.name.lower().endswith(end)]
     if start.startswith((b"$MeshFormat", b"$Comments", b"$NOD")):
         formats = ["gmsh"]  # .msh is the suffix of Ansys files too
@@ -73,9 +73,12 @@ def _parse(path: Path) -> Contents:
     except ImportError as error:
         raise MeshError(f"Reading {path} needs another package: pip install {error.name}") from None
     except (Exception, SystemExit) as error:  # a damaged file makes parsers raise anything at all
+        cause = (
+            f"the entry {error} is unknown or missing" if type(error) is KeyError else str(error)
+        )
         raise MeshError(
-            f"Cannot read {path} as {formats[0]}: {str(error) or 'its content does not fit'}. It "
-            "may be truncated, damaged or in another format. Export it again, best as Gmsh 4.1."
+            f"Cannot read {path} as {formats[0]}: {cause or 'its content does not fit'}. It may "
+            "be truncated, damaged or in another format. Export it again, best as Gmsh 4.1."
         ) from error
 
 
@@ -127,7 +130,8 @@ def _checked_nodes(block: Block, points: np.ndarray) -> np.ndarray:
     if block.kind.startswith("polyhedron"):
         raise MeshError("It has polyhedra. Mesh it with tetrahedra or hexahedra.")
     nodes = np.asarray(block.nodes, dtype=np.int64)
-    if points.ndim != 2 or nodes.ndim != 2 or nodes.min() < 0 or nodes.max() >= len(points):
+    tables = points.ndim == nodes.ndim == 2 and nodes.size
+    if not tables or nodes.min() < 0 or nodes.max() >= len(points):
         raise MeshError("Its cells refer to nodes that it lacks: it is damaged. Export it again.")
     if block.kind == "line3":  # formats differ in where the middle node goes
         opposite = points[nodes[:, [1, 2, 0]]] - points[nodes[:, [2, 0, 1]]]

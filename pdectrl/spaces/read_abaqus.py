@@ -13,14 +13,17 @@ import numpy as np
 
 from pdectrl.spaces.contents import Block, Contents, rows_by_tag, rows_of
 
-# For each dimension, the element names (with the number of nodes as a group) and the cell types.
-_ELEMENTS = {
-    3: (r"[A-Z]*C3D(\d+)", {4: "tetra", 5: "pyramid", 6: "wedge", 8: "hexahedron", 10: "tetra10",
-                            15: "wedge15", 20: "hexahedron20", 27: "hexahedron27"}),
-    2: (r"(?:CP[ES]G?|[A-Z]*C2D|[A-Z]*CAX|M3D|R3D|D?S|STRI)(\d)",
-        {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9"}),
-    1: (r"(?:T[23]D|DC1D)(\d)", {2: "line", 3: "line3"}),
-}  # fmt: skip
+# The names of elements in each dimension end in their number of nodes, which gives the cell type.
+_NAMES = {
+    1: r"(?:T[23]D|DC1D)(\d)",
+    2: r"(?:CP[ES]G?|[A-Z]*C2D|[A-Z]*CAX|M3D|R3D|D?S|STRI)(\d)",
+    3: r"[A-Z]*C3D(\d+)",
+}
+_KINDS = {
+    1: {2: "line", 3: "line3"},
+    2: {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9"},
+    3: {4: "tetra", 5: "pyramid", 6: "wedge", 8: "hexahedron", 10: "tetra10", 20: "hexahedron20"},
+}
 _BEAMS = {"B21": "T2D2", "B31": "T2D2", "B22": "T2D3", "B32": "T2D3", "B33": "T2D3"}
 _HINT = "Only element sets are read from Abaqus files, not node sets or surfaces."
 
@@ -30,9 +33,8 @@ def read_abaqus(path: Path) -> Contents:
     sets: dict[str, list[np.ndarray]] = defaultdict(list)
     for keyword, options, body in _cards(_text(path)):
         if keyword == "NODE" and body:
-            nodes.append(
-                _numbers(body, float).reshape(-1, len(_numbers(body.split("\n")[0], float)))
-            )
+            width = len(_numbers(body.partition("\n")[0], float))
+            nodes.append(_numbers(body, float).reshape(-1, width))
         elif keyword == "ELEMENT":
             kind, dim, width = _element(options["TYPE"].upper())
             table = _numbers(body, int).reshape(-1, 1 + width)
@@ -96,8 +98,8 @@ def _set(sets: dict[str, list[np.ndarray]], name: str) -> list[np.ndarray]:
 
 def _element(name: str) -> tuple[str, int, int]:
     """The cell type, dimension and number of nodes."""
-    for dim, (pattern, kinds) in _ELEMENTS.items():
-        match = re.match(pattern, _BEAMS.get(name[:3], name))
+    for dim, kinds in _KINDS.items():
+        match = re.match(_NAMES[dim], _BEAMS.get(name[:3], name))
         if match and int(match[1]) in kinds:
             return kinds[int(match[1])], dim, int(match[1])
-    raise ValueError(f"its element type {name} is not known")
+    raise ValueError(f"its element type {name} is not supported")

@@ -85,7 +85,8 @@ def read_gmsh(data: bytes) -> Contents:
     for name in "Entities", "PartitionedEntities":
         for body in sections.get(name, []):
             entities |= _entities(_Numbers(body, *layout), version, name != "Entities")
-    nodes, blocks = [], []
+    nodes: list[tuple[np.ndarray, np.ndarray]] = []
+    blocks: list[Block] = []
     for body in sections["Nodes"]:
         nodes += _nodes_2(body, *layout) if version < 4 else _nodes_4(body, version, *layout)
     for body in sections["Elements"]:

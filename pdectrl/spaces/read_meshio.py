@@ -61,6 +61,8 @@ def _load(path: Path, format_name: str) -> meshio.Mesh:
         for part in path.with_suffix(".node"), path.with_suffix(".ele"):
             if not re.search(rb"(?m)^\s*\d", part.read_bytes()):
                 raise EOFError(f"{part.name} holds no numbers")
+    if format_name == "wkt" and (text := path.read_bytes()).count(b"(") != text.count(b")"):
+        raise EOFError("its brackets do not close")  # its reader's pattern would backtrack forever
     printed = io.StringIO()
     with redirect_stdout(printed), redirect_stderr(printed), warnings.catch_warnings():
         warnings.simplefilter("ignore")
