@@ -3,7 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sympy import And, Not, Or, acos, asin, atan, atan2, cos, cosh, erf, exp, pi, sign, sin, sinh, sqrt, tan, tanh
+from sympy import (
+    And,
+    Not,
+    Or,
+    acos,
+    asin,
+    atan,
+    atan2,
+    cos,
+    cosh,
+    erf,
+    exp,
+    pi,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
 from sympy import Eq as eq
 from sympy import Ge as ge
 from sympy import Gt as gt
@@ -12,14 +31,44 @@ from sympy import Lt as lt
 from sympy import Ne as ne
 from sympy import log as ln
 
-from pdectrl.errors import ConvergenceError, DeclarationError, InputError, MeshError, PdectrlError, StepError
+from pdectrl.errors import (
+    ConvergenceError,
+    DeclarationError,
+    InputError,
+    MeshError,
+    PdectrlError,
+    StepError,
+)
 from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.leaves import t
 from pdectrl.forms.measures import at, by_region, ds, dx
-from pdectrl.forms.operators import Dt, Identity, as_matrix, as_vector, conditional, cross, curl, det, div, dot, grad, inner, inv, max_value, min_value, nabla_grad, outer, skew, sym, tr, transpose
+from pdectrl.forms.operators import (
+    Dt,
+    Identity,
+    as_matrix,
+    as_vector,
+    conditional,
+    cross,
+    curl,
+    det,
+    div,
+    dot,
+    grad,
+    inner,
+    inv,
+    max_value,
+    min_value,
+    nabla_grad,
+    outer,
+    skew,
+    sym,
+    tr,
+    transpose,
+)
 from pdectrl.forms.symbols import Control, Data, Parameter, State
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import simulate
+from pdectrl.model.steady import steady
 from pdectrl.optimize.objective import objective, taylor_test
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
@@ -34,7 +83,12 @@ if TYPE_CHECKING:
     from pdectrl.spaces.read import read_mesh
 
 # These bring in Gymnasium, torch and meshio, so they are imported on first use.
-_LAZY = {"make_env": "envs.make", "make_vec_env": "envs.make", "train": "learn.train", "read_mesh": "spaces.read"}
+_LAZY = {
+    "make_env": "envs.make",
+    "make_vec_env": "envs.make",
+    "train": "learn.train",
+    "read_mesh": "spaces.read",
+}
 
 
 def __getattr__(name: str) -> Any:

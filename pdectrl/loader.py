@@ -32,7 +32,9 @@ def load_problem(source: str | Path, /, **arguments: Any) -> Problem:
             raise InputError(unknown(name, known, f"argument of {path.stem}"))
     problem = found(**arguments) if callable(found) else found
     if not isinstance(problem, Problem):
-        raise InputError(f"{path} must define `problem`: a Problem, or a function that returns one.")
+        raise InputError(
+            f"{path} must define `problem`: a Problem, or a function that returns one."
+        )
     return problem
 
 

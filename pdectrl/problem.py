@@ -230,13 +230,17 @@ class Problem:
         for variable in self.variables.values():
             for what, expression in _held_by(variable):
                 if what.startswith("a bound"):
-                    if any(v.changes or v in self.variables.values() for v in variables_in(expression)):
+                    if any(
+                        v.changes or v in self.variables.values() for v in variables_in(expression)
+                    ):
                         raise DeclarationError(
                             f"Only x may stand in {what}. For other limits, use a Constraint."
                         )
                 elif not what.startswith("a Dirichlet"):
                     checks.check_given(expression, what, variable)
-                elif any(leaf.axes for leaf in leaves_in(expression) if leaf.variable in self.states):
+                elif any(
+                    leaf.axes for leaf in leaves_in(expression) if leaf.variable in self.states
+                ):
                     raise DeclarationError(
                         f"There is a state's gradient in {what}. Put a flux condition in the form, "
                         "as a term times ds."

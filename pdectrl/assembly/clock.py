@@ -120,7 +120,9 @@ def transferred(values: np.ndarray, source: Lagrange, target: Lagrange) -> np.nd
         return values
     matrix = source.interpolation(target.points[:: target.components])
     by_node = values.reshape(-1, source.nodes, source.components).transpose(1, 0, 2)
-    moved = (matrix @ by_node.reshape(source.nodes, -1)).reshape(target.nodes, -1, source.components)
+    moved = (matrix @ by_node.reshape(source.nodes, -1)).reshape(
+        target.nodes, -1, source.components
+    )
     return moved.transpose(1, 0, 2).reshape(*values.shape[:-1], target.size)
 
 

@@ -54,7 +54,7 @@ class Function:
         return (variable, leaf.role) in self._inputs.rows
 
     def _is_parameter(self, leaf: Leaf) -> bool:
-        return isinstance(leaf.variable, ParameterVariable)
+        return isinstance(leaf.variable, ParameterVariable) and leaf.role != "test"
 
     def _integrands(self, terms: list[Term]) -> list[Integrand]:
         return [

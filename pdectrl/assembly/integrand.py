@@ -186,7 +186,7 @@ class Integrand:
         if not (index >= 0).any():
             return 0.0
         node = self._tape.mark(self._linear(table.T, source))
-        is_fixed = isinstance(variable, ParameterVariable) and not variable.each_step
+        is_fixed = isinstance(variable, ParameterVariable) and not (variable.each_step or is_test)
         self.slots.append(Slot(node, index, table, is_test, is_fixed))
         return node
 

@@ -10,6 +10,7 @@ import sympy
 
 from pdectrl.forms.leaves import Leaf, Variable, variables_in
 from pdectrl.forms.measures import Functional, Measure, Region, spatial_leaves
+from pdectrl.forms.symbols import ControlVariable, ParameterVariable
 from pdectrl.spaces import patches
 from pdectrl.spaces.coordinates import Axis, H
 from pdectrl.spaces.lagrange import Lagrange
@@ -44,6 +45,11 @@ class Auxiliaries:
         # An integral comes after those inside it.
         self.variables: dict[Functional, Variable] = {}
 
+    @property
+    def unknowns(self) -> dict[Functional, Variable]:
+        """The others, such as an area, are parameters: they keep linear equations linear."""
+        return {f: v for f, v in self.variables.items() if v.changes}
+
     def terms(self, expression: sympy.Expr, nodes: Nodes | None = None) -> list[Term]:
         """The terms of a plain number or, with `nodes`, the one term of a field."""
         found = [(expression, nodes)] if nodes else _integrands(expression, sympy.S.One)
@@ -59,11 +65,15 @@ class Auxiliaries:
             return expression
         for node in sympy.postorder_traversal(expression):
             if isinstance(node, Functional) and node not in self.variables:
-                self.variables[node] = Variable(f"integral {len(self.variables)}")
+                name = f"integral {len(self.variables)}"
+                fixed = ParameterVariable(name, value=node)
+                self.variables[node] = Variable(name) if _changes(node) else fixed
         return expression.xreplace({f: v.symbol() for f, v in self.variables.items()})
 
 
-def _integrands(part: sympy.Expr, factor: sympy.Expr) -> Iterator[tuple[sympy.Expr, Measure | None]]:
+def _integrands(
+    part: sympy.Expr, factor: sympy.Expr
+) -> Iterator[tuple[sympy.Expr, Measure | None]]:
     """Plain numbers that multiply an integral move inside it."""
     if isinstance(part, Functional):
         yield factor * part.integrand, part.measure
@@ -71,7 +81,7 @@ def _integrands(part: sympy.Expr, factor: sympy.Expr) -> Iterator[tuple[sympy.Ex
         for arg in part.args:
             yield from _integrands(arg, factor)
     elif part.is_Mul and part.has(Functional):
-        inner = max(part.args, key=lambda arg: (_has_tested_integral(arg), arg.has(Functional)))
+        inner = max(part.args, key=_claim)
         others = list(part.args)
         others.remove(inner)
         yield from _integrands(inner, factor * sympy.Mul(*others))
@@ -81,6 +91,16 @@ def _integrands(part: sympy.Expr, factor: sympy.Expr) -> Iterator[tuple[sympy.Ex
             yield from _integrands(branch, factor * switch)
     elif part != 0:
         yield factor * part, None
+
+
+def _claim(factor: sympy.Expr) -> tuple[bool, ...]:
+    """Which of a product's factors the others move into."""
+    opens = isinstance(factor, Functional | sympy.Add) and factor.has(Functional)
+    return _has_tested_integral(factor), opens, _changes(factor), factor.has(Functional)
+
+
+def _changes(expression: sympy.Expr) -> bool:
+    return any(v.changes or isinstance(v, ControlVariable) for v in variables_in(expression))
 
 
 def _has_tested_integral(expression: sympy.Expr) -> bool:

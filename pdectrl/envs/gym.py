@@ -66,7 +66,11 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             seen, info = self.reset()
             return seen, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info
         seen, rewards, terminated, truncated = core.step(actions)
-        info = self._info(violations=self._info(**core.violations())) if self.problem.constraints else {}
+        info = (
+            self._info(violations=self._info(**core.violations()))
+            if self.problem.constraints
+            else {}
+        )
         return seen, rewards, np.full(count, terminated), np.full(count, truncated), info
 
     def _info(self, /, **entries: Any) -> dict[str, Any]:

@@ -23,7 +23,8 @@ class Measure:
     degree: int | None = None
     scheme: str | None = None
 
-    __array_ufunc__ = None  # So that a NumPy number times a measure reaches __rmul__.
+    # So that a NumPy number or a SymPy matrix times a measure reaches __rmul__.
+    __array_ufunc__, _op_priority = None, 100.0
 
     def __call__(
         self, group: Any = None, degree: int | None = None, scheme: str | None = None
@@ -59,7 +60,7 @@ class Measure:
     def of_group(mesh: Mesh, on: Any) -> Measure:
         """The measure of a subdomain or a boundary group."""
         if not isinstance(on, Measure):
-            kinds = [k for k, g in (("dx", mesh.subdomains), ("ds", mesh.boundaries)) if on in g]
+            kinds = [k for k, g in (("dx", mesh.subdomains), ("ds", mesh.sides)) if on in g]
             if len(kinds) > 1:
                 raise DeclarationError(
                     f"{on!r} is both a subdomain and a boundary. Pass on=dx({on!r}) or ds({on!r})."
@@ -163,7 +164,9 @@ def by_region(table: dict[Any, Any], default: Any = None) -> values.Expression:
     """A coefficient with one value in each subdomain. Where they overlap, the later entry wins."""
     entries = list(enumerate(table.values())) + ([] if default is None else [(-1, default)])
     return sum(
-        Region(f"region {index}", groups=tuple(table), index=index, rest=default is not None).symbol()
+        Region(
+            f"region {index}", groups=tuple(table), index=index, rest=default is not None
+        ).symbol()
         * values.expression(value, "a value of by_region")
         for index, value in entries
     )

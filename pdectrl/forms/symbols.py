@@ -181,7 +181,9 @@ def _conditions(state: Variable, dirichlet: Any) -> tuple:
             "Give it a space of degree 1 or more."
         )
     what, conditions = f"a Dirichlet value of {state.name!r}", []
-    for group, value in dirichlet.items() if isinstance(dirichlet, Mapping) else [(None, dirichlet)]:
+    for group, value in (
+        dirichlet.items() if isinstance(dirichlet, Mapping) else [(None, dirichlet)]
+    ):
         state.space.mesh.sides_in(group)
         if isinstance(value, list | tuple | np.ndarray | sympy.MatrixBase):
             parts = list(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,7 +27,9 @@ class Separate:
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
         columns = np.ascontiguousarray(right.T)[:, :, None]
-        return np.hstack([f.solve(b, transpose) for f, b in zip(self.members, columns, strict=True)])
+        return np.hstack(
+            [f.solve(b, transpose) for f, b in zip(self.members, columns, strict=True)]
+        )
 
 
 Inverse = lu.Factors | Separate
@@ -67,18 +70,24 @@ class Solver:
 
 
 def _pivoted(matrix: Matrices, member: int) -> lu.Factors:
-    unknown = None
-    for threshold in (0.01, 1.0):
-        try:
+    for threshold, backward_error in ((0.01, 1e-12), (1.0, np.inf)):
+        with suppress(RuntimeError):
             factors = lu.pivoted(matrix, threshold)
-        except RuntimeError:
-            empty = np.flatnonzero(abs(matrix.scipy()).sum(axis=0) == 0)
-            raise SingularError(member, int(empty[0]) if len(empty) else None) from None
-        good, error = _trial(matrix, factors, backward_error=1e-12 if threshold < 1 else np.inf)
-        if good[0]:
-            return factors
-        unknown = int(np.argmax(error))
-    raise SingularError(member, unknown)
+            if _trial(matrix, factors, backward_error)[0][0]:
+                return factors
+    raise SingularError(member, _loosest(matrix))
+
+
+def _loosest(matrix: Matrices) -> int | None:
+    """The unknown that a singular matrix does least to determine."""
+    if len(empty := np.flatnonzero(abs(matrix.scipy()).sum(axis=0) == 0)):
+        return int(empty[0])
+    # SuperLU gives no factors if a pivot is exactly zero, so disturb the last digits.
+    jitter = 1 + 1e-14 * np.random.default_rng(0).normal(size=matrix.data.shape)
+    with suppress(RuntimeError):
+        factors = lu.pivoted(Matrices(matrix.pattern, matrix.data * jitter), 1.0)
+        return int(np.argmax(_trial(matrix, factors)[1]))
+    return None
 
 
 def _trial(

@@ -122,7 +122,9 @@ def accumulate(
 
 
 @jit
-def _find(starts: np.ndarray, stored: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _find(
+    starts: np.ndarray, stored: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
     found = np.empty(len(rows), np.int32)
     for k in range(len(rows)):
         found[k] = -1

@@ -37,14 +37,18 @@ def fit_features(problem: Problem, rng: np.random.Generator) -> Features:
     groups = np.split(table - mean, np.cumsum(sizes), axis=1)
     # What varies by less than rounding is constant.
     floors = np.split(1e-10 * abs(mean), np.cumsum(sizes))
-    blocks = [_modes(group, floor) for group, floor in zip(groups, floors, strict=True) if group.size]
+    blocks = [
+        _modes(group, floor) for group, floor in zip(groups, floors, strict=True) if group.size
+    ]
     return Features(mean, block_diag(*blocks))
 
 
 def _modes(deviations: np.ndarray, floor: np.ndarray) -> np.ndarray:
     spread = deviations.std(axis=0)
     if deviations.shape[1] <= 8 or not (spread > floor).any():
-        return np.diag(np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor))[:, :8]
+        return np.diag(np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor))[
+            :, :8
+        ]
     _, strengths, modes = np.linalg.svd(deviations, full_matrices=False)
     kept = min(np.count_nonzero(strengths > _WEAKEST * strengths[0]), _MODES)
     return modes[:kept].T * (np.sqrt(len(deviations)) / strengths[:kept])

@@ -73,7 +73,9 @@ class Signature:
             columns.append(np.broadcast_to(elapsed, count)[:, None])
         vectors = np.hstack(columns)
         if not np.isfinite(vectors).all():
-            raise InputError("The observation holds NaN or infinity. Give the policy finite values.")
+            raise InputError(
+                "The observation holds NaN or infinity. Give the policy finite values."
+            )
         return vectors, batched
 
     def named(self, actions: np.ndarray) -> dict[str, np.ndarray]:

@@ -41,6 +41,8 @@ def train_ppo(session: Session, options: dict[str, Any]) -> None:
         "batch_size": _divisor_near(count * length, count * length // _BATCHES),
         "n_epochs": 6,
         "gamma": 1 - 1 / max(problem.steps / 2, 10) if problem.continuing else 1.0,
+        # Bootstrapping from the value network biases the policy by more than it saves in variance.
+        "gae_lambda": 0.95 if problem.continuing else 1.0,
         "learning_rate": lambda remaining: 3e-3 * max(remaining, 0.0),
         "device": "cpu",
     } | options

@@ -203,7 +203,9 @@ def _regridded(result: Result, control: ControlVariable, episode: Episode, exten
         raise InputError(f"The result has no control like {control.name!r}. Use matching problems.")
     table = result[control.name].reshape(-1, other.size)
     if len(table) != source.steps:
-        raise InputError(f"The result kept {control.name!r} only at some times. Run it without `keep`.")
+        raise InputError(
+            f"The result kept {control.name!r} only at some times. Run it without `keep`."
+        )
     if control.space and other.space:
         table = transferred(table, other.space, control.space)
     elif other.space:

@@ -65,9 +65,21 @@ class Episode:
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
         self._static = model.static
         self._has_static = bool(self._static.any())
+        self._bind()
+        self.restart()
+
+    def _bind(self) -> None:
+        model = self.model
         self._newton = Newton(model.dynamics, self.given)
         self._matrices = {f: f.matrix(self.given) for f in (model.running_cost, model.path)}
-        self.restart()
+
+    def __getstate__(self) -> dict:
+        """A copy takes the state, and finds the matrices again through the problem."""
+        return self.__dict__ | {"model": self.model.problem, "_newton": None, "_matrices": None}
+
+    def __setstate__(self, state: dict) -> None:
+        self.__dict__.update(state, model=model_of(state["model"]))
+        self._bind()
 
     def restart(self, controls: np.ndarray | None = None) -> None:
         """Go back to the start, with the static ones among `controls`."""

@@ -100,7 +100,9 @@ class System:
 
     def add_integrals(self, needed_only: bool = False) -> None:
         """The equation of each auxiliary. One that is not needed keeps its guess."""
-        definitions = {v: self._auxiliaries.definition(f) for f, v in self._auxiliaries.variables.items()}
+        definitions = {
+            v: self._auxiliaries.definition(f) for f, v in self._auxiliaries.unknowns.items()
+        }
         needed = {v for term in self.terms for v in variables_in(term.integrand)}
         for variable, term in reversed(definitions.items()):
             if variable in needed:

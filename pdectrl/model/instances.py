@@ -20,7 +20,9 @@ Instance = Mapping[str, Any]
 
 def as_list(params: Any) -> list[Instance]:
     """One instance or several, as a list."""
-    listed = list(params) if isinstance(params, list | tuple) else [{} if params is None else params]
+    listed = (
+        list(params) if isinstance(params, list | tuple) else [{} if params is None else params]
+    )
     if not listed or not all(isinstance(instance, Mapping) for instance in listed):
         raise InputError(
             f"Expected an instance such as {{'name': 1.0}}, or a list of them, not {params!r:.80}."
@@ -109,7 +111,7 @@ def first_vectors(model: Model, instances: Sequence[Instance], moment: np.ndarra
     z[model.moment.start :] = moment
     z[model.controls] = model.no_control
     filler = _Filler(model, instances, named, z)
-    for variable in [*problem.parameters, *problem.controls, *problem.states]:
+    for variable in [*problem.parameters, *problem.controls, *problem.states, *model.constants]:
         filler.fill(variable)
     z[model.earlier] = z[model.current]
     return z
@@ -129,11 +131,15 @@ class _Filler:
         if variable in self._done:
             return
         if variable in self._begun:
-            raise InputError(f"The value of {variable.name!r} depends on itself. Give it in numbers.")
+            raise InputError(
+                f"The value of {variable.name!r} depends on itself. Give it in numbers."
+            )
         self._begun.add(variable)
         model, name = self._model, variable.name
         rows = self._z[model.layout.span(variable)]
-        given = [k for k, i in enumerate(self._instances) if name in i] if name in self._named else []
+        given = (
+            [k for k, i in enumerate(self._instances) if name in i] if name in self._named else []
+        )
         if isinstance(variable, StateVariable) and variable in model.switches:
             switch = self._z[model.layout.span(model.switches[variable])]
             switch[:] = 1.0

@@ -91,20 +91,27 @@ class Interface:
         self._names = list(dict.fromkeys([*sensors, *(control.name for control in held)]))
         self._visible = visible
 
+    def __reduce__(self) -> tuple:
+        return interface_of, (self.model.problem,)
+
     @cached_property
     def fields(self) -> dict[str, np.ndarray]:
         """For each name in the observation vector, the entries of its value that are there."""
         varying = _varying(self.model.problem)
         names = dict.fromkeys([*self._names, *(p.name for p in self._visible if p in varying)])
         spans = self._evaluator.spans if self._evaluator else []
-        computed = {k: np.arange(s.stop - s.start) for k, s in zip(self._computed, spans, strict=True)}
+        computed = {
+            k: np.arange(s.stop - s.start) for k, s in zip(self._computed, spans, strict=True)
+        }
         dofs = self.model.layout.dofs
         return {k: computed[k] if k in computed else dofs(self._plain[k]) for k in names}
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape that a policy gets for each of `fields`."""
-        sizes = {k: self._plain[k].size if k in self._plain else len(e) for k, e in self.fields.items()}
+        sizes = {
+            k: self._plain[k].size if k in self._plain else len(e) for k, e in self.fields.items()
+        }
         plain = self._scalars | {k for k, v in self._plain.items() if not (v.space or v.shape)}
         return {name: () if name in plain else (size,) for name, size in sizes.items()}
 

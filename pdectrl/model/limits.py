@@ -44,7 +44,9 @@ class Limits:
                 self._add(constraint.name, step.end(value), nodes, lower, upper)
             self.spans[constraint.name] = slice(first, len(self.lower))
 
-    def _add(self, name: str, value: values.Expression, nodes: Nodes | None, *bounds: object) -> None:
+    def _add(
+        self, name: str, value: values.Expression, nodes: Nodes | None, *bounds: object
+    ) -> None:
         variable = self.outputs.add(name, value, nodes)
         dofs, what = self.outputs.layout.dofs(variable, "test"), f"a bound of constraint {name!r}"
         lower, upper = (
@@ -60,6 +62,12 @@ class Limits:
     def excess(self, rows: np.ndarray) -> np.ndarray:
         """How far each row lies above its upper bound, or (negative) below its lower one."""
         return rows - np.clip(rows, self.lower, self.upper)
+
+    def sizes(self, rows: np.ndarray) -> dict[str, float]:
+        """How far each constraint ranges from its nearer bound, which is its natural unit."""
+        distance = np.minimum(abs(rows - self.lower), abs(rows - self.upper))
+        distance[np.isinf(distance)] = 0.0
+        return {name: distance[span].max(initial=0.0) for name, span in self.spans.items()}
 
     def violations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Each constraint's largest, for each column."""

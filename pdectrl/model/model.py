@@ -55,7 +55,9 @@ class Model:
         running.add("cost", step.dt * SCHEMES[problem.scheme].cost(problem.running_cost, step))
         final.add("cost", step.end(problem.final_cost))
         self.path_limits, self.final_limits = (
-            Limits([c for c in problem.constraints if c.final == last], auxiliaries, step, self.space)
+            Limits(
+                [c for c in problem.constraints if c.final == last], auxiliaries, step, self.space
+            )
             for last in (False, True)
         )
         dynamics = equations.step_system(problem, auxiliaries, step)
@@ -66,7 +68,8 @@ class Model:
             )
             start.add_integrals(needed_only=True)
         dynamics.add_integrals()
-        self.integrals = auxiliaries.variables
+        self.integrals = auxiliaries.unknowns
+        self.constants = [v for v in auxiliaries.variables.values() if not v.changes]
         self._lay_out()
         self.clock = Clock(self.layout, self.space)
         parts = [dynamics, running, final, self.path_limits.outputs, self.final_limits.outputs]
@@ -77,7 +80,9 @@ class Model:
         old = slice(self.earlier.start, self.earlier.start + self.unknowns.stop)
         self.dynamics = Equations(functions[0], self.layout, old)
         self.start = Equations(functions[5], self.layout, old) if start else None
-        read = {leaf for terms, _ in rewritten[:5] for t in terms for leaf in leaves_in(t.integrand)}
+        read = {
+            leaf for terms, _ in rewritten[:5] for t in terms for leaf in leaves_in(t.integrand)
+        }
         # The variables whose value a step earlier matters.
         self.remembered = {leaf.variable for leaf in read if leaf.role == "old"}
 
@@ -94,7 +99,8 @@ class Model:
         self.unknowns, self.controls = add(unknowns), add(problem.controls)
         self.current = slice(0, layout.size)
         self.earlier = add([*unknowns, *problem.controls], "old")
-        add([p for p in problem.parameters if not p.each_step] + list(self.switches.values()))
+        add([p for p in problem.parameters if not p.each_step])
+        add([*self.switches.values(), *self.constants])
         self.noise = add([p for p in problem.parameters if p.each_step])
         spans = [layout.add(*key) for key in MOMENT]
         self.moment = slice(spans[0].start, layout.size)

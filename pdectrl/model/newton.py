@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from numba import uint64
 
@@ -77,7 +79,9 @@ class Newton:
             alone[equations.unknowns, 0] = guess[:, member]
             if reason := Newton(equations, alone)._with_care(alone):
                 failures[member] = reason
-            z[equations.unknowns, member] = guess[:, member] if reason else alone[equations.unknowns, 0]
+            z[equations.unknowns, member] = (
+                guess[:, member] if reason else alone[equations.unknowns, 0]
+            )
         return failures
 
     def _with_care(self, z: np.ndarray) -> str:
@@ -87,19 +91,27 @@ class Newton:
                 "the form or its derivative is NaN or infinite. The solution may have blown up, or a "
                 "root, logarithm or division has left its domain; check `initial` and the controls"
             )
-        try:
-            self._equations.inverse(jacobian)
-        except SingularError as error:
-            return self._equations.singular(error)
-        try:
+        if reason := self._singularity(jacobian):
+            # It may be singular only at this guess, as the slope of y**3 is at zero.
+            unknowns = z[self._equations.unknowns]
+            scales = np.where((scales := self._scales(z)) > 0, scales, 1.0)
+            unknowns += scales * np.random.default_rng(0).uniform(0.05, 0.1, unknowns.shape)
+            if self._equations.derivative.is_constant or self._singularity(self._linearize(z)[1]):
+                return reason
+        with suppress(SingularError):
             if self._iterate(z, _DAMPED_STEPS, damped=True) is None:
                 return ""
-        except SingularError:
-            pass
         return (
             "Newton's method did not converge. The solution may blow up there, or the step may be "
             "too long: raise `steps` or `substeps`, bound the controls, or start nearer a solution"
         )
+
+    def _singularity(self, jacobian: Matrices) -> str:
+        try:
+            self._equations.inverse(jacobian)
+        except SingularError as error:
+            return self._equations.singular(error)
+        return ""
 
     def _linearize(self, z: np.ndarray) -> tuple[np.ndarray, Matrices]:
         return self._equations.derivative.with_value(z, self._base, self._matrix)
@@ -112,7 +124,9 @@ class Newton:
         fresh, stalled = self._factors is None or not self._reuses, False
         for _ in range(limit):
             if fresh and constant:
-                self._factors = equations.inverse(Matrices(equations.derivative.pattern, self._base))
+                self._factors = equations.inverse(
+                    Matrices(equations.derivative.pattern, self._base)
+                )
             if constant or not fresh:
                 residual = function(z, self._matrix)
             else:

@@ -67,7 +67,9 @@ class Result:
         model, times = model_of(self.problem), self.times
         index = int(np.argmin(abs(times - time)))
         if not abs(times[index] - time) <= 1e-6 * self.problem.dt:
-            raise InputError(f"No state is stored at t = {time}. The nearest is at {times[index]:g}.")
+            raise InputError(
+                f"No state is stored at t = {time}. The nearest is at {times[index]:g}."
+            )
         held = [c for c in self.problem.controls if c.static or c in model.remembered]
         column = self._current[:, [index]]
         now = {v.name: model.layout.read(v, column)[0] for v in [*self.problem.states, *held]}
@@ -94,7 +96,9 @@ class Result:
         return self._over_time(expression, evaluator=evaluator)
 
     def __repr__(self) -> str:
-        return f"Result(method={self.method!r}, cost={self.cost:.10g}, iterations={self.iterations})"
+        return (
+            f"Result(method={self.method!r}, cost={self.cost:.10g}, iterations={self.iterations})"
+        )
 
     def _variable(self, variable: Variable) -> np.ndarray:
         layout = model_of(self.problem).layout
@@ -115,7 +119,9 @@ class Result:
         model = model_of(self.problem)
         space = natural_space(expression, model.space)
         evaluator = evaluator or model.evaluator(expression, space)
-        controlled = any(isinstance(v, ControlVariable) and v.changes for v in variables_in(expression))
+        controlled = any(
+            isinstance(v, ControlVariable) and v.changes for v in variables_in(expression)
+        )
         of_steps = (controlled or expression.has(Difference)) and not from_start
         columns = np.flatnonzero(self._kept > 0) if of_steps else np.arange(len(self._kept))
         width, rows = max(_CHUNK // model.stored.size, 1), np.empty((len(columns), evaluator.size))

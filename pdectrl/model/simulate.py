@@ -45,7 +45,9 @@ def run(
     results = []
     with progress("simulate", model.problem.steps * len(batches), "step") as bar:
         for batch in batches:
-            episode = Episode(model, instances[batch], noise if noise is None else noise[..., batch])
+            episode = Episode(
+                model, instances[batch], noise if noise is None else noise[..., batch]
+            )
             results += _record(episode, driver, _kept_steps(episode, keep), bar)
     return results
 

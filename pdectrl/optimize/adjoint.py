@@ -12,11 +12,11 @@ from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.descent import Descent, Merit, Stalled
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
-from pdectrl.optimize.penalty import Augmented, first_penalties, row_sizes
+from pdectrl.optimize.penalty import Augmented, first_penalties
 from pdectrl.optimize.settings import Guess, Settings
 from pdectrl.progress import progress
 
-_ROUNDS = 60
+_ROUNDS, _PATIENCE = 60, 10
 
 
 def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
@@ -61,30 +61,42 @@ def _is_quadratic(horizon: Horizon) -> bool:
 
 def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) -> None:
     """Minimize, update the multipliers, and stiffen the constraints that are not closing fast."""
-    sizes = [row_sizes(p.limits, v) for p, v in zip(point.penalties, point.trajectory.values[2:], strict=True)]
+    sizes = _sizes(point)
     errors: dict[str, float] = {}
-    tolerance, goal = 1e-4, 100 * settings.tolerance
+    tolerance, goal, stuck = 1e-4, 100 * settings.tolerance, 0
     for _ in range(_ROUNDS):
-        descent.minimize(point, max(tolerance, settings.tolerance), settings.max_iterations)
+        try:
+            final = tolerance <= settings.tolerance
+            descent.minimize(
+                point, max(tolerance, settings.tolerance), settings.max_iterations, final
+            )
+        except Stalled:
+            if stuck < 2:
+                raise
+            break
         point = cast(Augmented, descent.point)
-        factors, gap, before, errors = [], 0.0, errors, {}
-        for k, penalty in enumerate(point.penalties):
-            rows = point.trajectory.values[k + 2]
-            distance = abs(penalty.distance(rows))
-            gap += float((abs(point.forces[k]) * distance).sum())
-            sizes[k] = np.maximum(sizes[k], row_sizes(penalty.limits, rows))
-            factors.append(np.ones((len(rows), 1)))
-            for name, span in penalty.limits.spans.items():
-                errors[name] = distance[span].max() / (sizes[k][span].max() or 1.0)
-                if errors[name] > max(0.1 * before.get(name, np.inf), goal):
-                    factors[k][span] = 10.0
+        sizes = {name: max(size, sizes[name]) for name, size in _sizes(point).items()}
+        before, (distances, gap) = errors, point.distances()
+        errors = {name: distance / (sizes[name] or 1.0) for name, distance in distances.items()}
         worst = max(errors, key=errors.__getitem__)
         met = errors[worst] <= 10 * goal and gap <= 10 * goal * descent.scale()
-        if met and tolerance <= settings.tolerance:
+        if met and final:
             return
-        tolerance = min(tolerance / 10, errors[worst] ** 2) if not met else settings.tolerance
-        point = point.updated(factors)
+        stuck = stuck + 1 if errors[worst] > 0.99 * before.get(worst, np.inf) else 0
+        if stuck == _PATIENCE:
+            break
+        tolerance = settings.tolerance if met else min(tolerance / 10, errors[worst] ** 2)
+        slow = [k for k, error in errors.items() if error > max(0.1 * before.get(k, np.inf), goal)]
+        point = point.updated(slow)
     raise Stalled(
         f"constraint {worst!r} is still violated. It may be out of the controls' reach: loosen it, "
         "widen the controls' bounds, or lengthen the horizon"
     )
+
+
+def _sizes(point: Augmented) -> dict[str, float]:
+    return {
+        name: size
+        for penalty, rows in zip(point.penalties, point.rows, strict=True)
+        for name, size in penalty.limits.sizes(rows).items()
+    }

@@ -17,7 +17,13 @@ from pdectrl.optimize.horizon import EVERY, Horizon
 class Trajectory:
     """Where some controls lead. `values` has the rows of each of the horizon's outputs."""
 
-    def __init__(self, horizon: Horizon, x: np.ndarray, unknowns: np.ndarray | None = None, check: bool = True) -> None:
+    def __init__(
+        self,
+        horizon: Horizon,
+        x: np.ndarray,
+        unknowns: np.ndarray | None = None,
+        check: bool = True,
+    ) -> None:
         self.horizon, self.x, self.controls = horizon, x, horizon.controls(x)
         self.unknowns = horizon.simulate(self.controls) if unknowns is None else unknowns
         self.z = horizon.vectors(self.unknowns, self.controls)
@@ -69,7 +75,9 @@ class Trajectory:
     def _inputs(self) -> tuple[slice, Matrices]:
         """The derivative of the dynamics by what a substep is given."""
         model = self.horizon.model
-        remembers = self.horizon.start_varies or model.remembered.intersection(model.problem.controls)
+        remembers = self.horizon.start_varies or model.remembered.intersection(
+            model.problem.controls
+        )
         span = slice(model.controls.start, model.earlier.stop) if remembers else model.controls
         return span, self.horizon.jacobian(model.dynamics.function, span, self.z)
 
@@ -98,7 +106,9 @@ class Trajectory:
             inverse, by_controls = self._start_derivatives
             change[old, :1] = -inverse.solve(by_controls.times(controls[:, :1].copy()))
         span, by_inputs = self._inputs
-        np.negative(self._recurrence.solve(by_inputs.times(change[span])), out=change[model.unknowns])
+        np.negative(
+            self._recurrence.solve(by_inputs.times(change[span])), out=change[model.unknowns]
+        )
         change[old, 1:] = change[model.unknowns, :-1]
         return change
 
@@ -142,7 +152,9 @@ class Derivatives:
             weights = [np.full(v.shape, float(k < 2)) for k, v in enumerate(trajectory.values)]
         self._weights, self._curvatures = weights, curvatures or [None] * len(weights)
         slopes = np.zeros((horizon.variables.stop, horizon.count))
-        for output, jacobian, weight in zip(horizon.outputs, trajectory.jacobians, weights, strict=True):
+        for output, jacobian, weight in zip(
+            horizon.outputs, trajectory.jacobians, weights, strict=True
+        ):
             _add(slopes, output.when, jacobian, weight, transpose=True)
         self.gradient, multipliers, self._start_multipliers = trajectory.pull_back(slopes)
         self._multipliers = multipliers.copy()
@@ -150,7 +162,9 @@ class Derivatives:
     @cached_property
     def _hessians(self) -> list[tuple[slice, Matrices]]:
         horizon, z = self.trajectory.horizon, self.trajectory.z
-        parts = [(o.function, o.when, w) for o, w in zip(horizon.outputs, self._weights, strict=True)]
+        parts = [
+            (o.function, o.when, w) for o, w in zip(horizon.outputs, self._weights, strict=True)
+        ]
         parts.append((horizon.model.dynamics.function, EVERY, self._multipliers))
         return [
             (when, hessian.weighted(np.ascontiguousarray(z[:, when]), weights))
@@ -183,7 +197,9 @@ class Derivatives:
         return trajectory.pull_back(slopes, at_start)[0]
 
 
-def _add(out: np.ndarray, when: slice, matrix: Matrices, x: np.ndarray, transpose: bool = False) -> None:
+def _add(
+    out: np.ndarray, when: slice, matrix: Matrices, x: np.ndarray, transpose: bool = False
+) -> None:
     if when == EVERY:
         matrix.times(x, transpose, out)
     else:

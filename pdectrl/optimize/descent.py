@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,6 +15,8 @@ from pdectrl.optimize.metric import Metric
 # Conjugate gradients keeps its residuals orthogonal while they take no more numbers than this.
 _BASIS_LIMIT = 2**23
 _CG_LIMIT = 2000
+# The search for negative curvature ends at this relative residual, or after this many products.
+_PROBE, _PROBE_LIMIT = 1e-4, 20
 
 
 class Merit(Protocol):
@@ -41,6 +44,7 @@ class _Step:
     direction: np.ndarray
     gain: float = 0.0  # the decrease that the quadratic model predicts
     complete: bool = False  # whether the model has little more to give
+    bend: np.ndarray | None = None  # a direction of curvature -1, if one was met
 
 
 class Descent:
@@ -68,22 +72,30 @@ class Descent:
         value, gained = abs(self.point.value - gain), self._gained + gain
         return min(max(value, 1e-8 * gained), max(gained, 1e-4 * value))
 
-    def minimize(self, start: Merit, tolerance: float, limit: int) -> None:
-        """Until the value is within `tolerance * scale()` of a minimum. Raises Stalled."""
+    def minimize(self, start: Merit, tolerance: float, limit: int, final: bool = True) -> None:
+        """Until the value is within `tolerance * scale()` of a minimum. Raises Stalled.
+
+        Unless it is `final`, a saddle point will do.
+        """
         self.point, radius, first = start, np.inf, 0.0
         held = self._held()
         while True:
             gradient = self.point.gradient
             if not np.isfinite(gradient).all():
-                raise Stalled("the gradient is NaN or infinite. Keep roots and logarithms away from zero")
+                raise Stalled(
+                    "the gradient is NaN or infinite. Keep roots and logarithms away from zero"
+                )
             settled = np.array_equal(held, held := self._held())
             size = float(np.sqrt((gradient**2 / self._metric.diagonal)[~held].sum()))
             first = first or size
             exact = self._is_quadratic and (not self._bounded or settled and size < first)
             forcing = 0.0 if exact else min(0.1, np.sqrt(size / first) if first else 0.0)
-            step = self._conjugate_gradients(~held, forcing, tolerance, radius)
+            step = self._conjugate_gradients(-gradient, ~held, forcing, tolerance, radius)
             if step.complete and step.gain <= tolerance * self.scale():
-                return
+                if not (final and self._escape(~held, tolerance)):
+                    return
+                first, radius = 0.0, np.inf
+                continue
             if self.iterations >= limit:
                 raise Stalled(
                     f"{limit} iterations were not enough. Raise `max_iterations`, give a `guess`, "
@@ -100,8 +112,28 @@ class Descent:
                 )
             length = part * self._norm(step.direction)
             radius = max(radius, 4 * length) if part == 1 else 4 * length
-            self.iterations += 1
-            self._on_step(self.point)
+
+    def _escape(self, free: np.ndarray, tolerance: float) -> bool:
+        """Leave a saddle point. Symmetry can hide the way down from the gradient, not from noise."""
+        if self._is_quadratic and self.iterations:
+            return False
+        point, noise = self.point, np.random.default_rng(0).normal(size=len(free))
+        right = noise * np.sqrt(self._metric.diagonal)
+        bend = self._conjugate_gradients(right, free, _PROBE, 0.0, np.inf, _PROBE_LIMIT).bend
+        size = abs(point.value) + self._gained or 1.0
+        for k in range(24) if bend is not None else ():
+            x = np.clip(point.x + (-0.5) ** k * np.sqrt(size) * bend, self._lower, self._upper)
+            with suppress(StepError):
+                if (trial := point.at(x)).value < point.value - 100 * tolerance * size:
+                    self._accept(trial)
+                    return True
+        return False
+
+    def _accept(self, point: Merit) -> None:
+        self._gained += self.point.value - point.value
+        self.point = point
+        self.iterations += 1
+        self._on_step(point)
 
     def _held(self) -> np.ndarray:
         x, gradient, lower, upper = self.point.x, self.point.gradient, self._lower, self._upper
@@ -113,18 +145,26 @@ class Descent:
         return float(np.sqrt(vector @ (self._metric.diagonal * vector)))
 
     def _conjugate_gradients(
-        self, free: np.ndarray, forcing: float, tolerance: float, radius: float
+        self,
+        right: np.ndarray,
+        free: np.ndarray,
+        forcing: float,
+        tolerance: float,
+        radius: float,
+        limit: int = _CG_LIMIT,
     ) -> _Step:
         def precondition(vector: np.ndarray) -> np.ndarray:
-            return self._metric.solve(vector) * free if self._bounded else self._metric.solve(vector)
+            return (
+                self._metric.solve(vector) * free if self._bounded else self._metric.solve(vector)
+            )
 
-        residual = -self.point.gradient * free
+        residual = right * free
         step, direction = _Step(np.zeros(len(free))), precondition(residual)
         size = length = first = residual @ direction
         basis = _Basis(len(free))
         basis.add(residual, direction, size)
         least = np.inf  # the smallest curvature met
-        for count in range(1, _CG_LIMIT):
+        for count in range(1, limit):
             if size <= 1e-28 * first:
                 step.complete = True
                 break
@@ -133,6 +173,7 @@ class Descent:
             curvature = direction @ product
             if not curvature > 1e-14 * length * (least if count > 1 else 0.0):
                 self._leave(step, direction, size, curvature, radius)
+                step.bend = direction / np.sqrt(-curvature) if curvature < 0 else None
                 break
             least = min(least, curvature / length)
             ratio = size / curvature
@@ -182,7 +223,7 @@ class Descent:
                 except StepError:
                     trial = point
                 if trial.value < point.value + 1e-4 * slope:
-                    self.point, self._gained = trial, self._gained + point.value - trial.value
+                    self._accept(trial)
                     return part
             if part * step.gain <= 1e-16 * abs(point.value):
                 break
@@ -196,7 +237,9 @@ class _Basis:
 
     def __init__(self, size: int) -> None:
         rows = min(_BASIS_LIMIT // size, _CG_LIMIT, size)
-        self._residuals, self._duals = np.empty((2, rows if rows >= 50 or rows == size else 0, size))
+        self._residuals, self._duals = np.empty(
+            (2, rows if rows >= 50 or rows == size else 0, size)
+        )
         self._count = 0
 
     def add(self, residual: np.ndarray, preconditioned: np.ndarray, size: float) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from pdectrl.model.result import Result
 from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
-from pdectrl.optimize.penalty import Augmented, first_penalties, row_sizes
+from pdectrl.optimize.penalty import Augmented, first_penalties
 from pdectrl.optimize.settings import Guess, Settings
 from pdectrl.optimize.transcription import Transcription
 from pdectrl.progress import progress
 
-_CONVERGED = ("Solve_Succeeded", "Solved_To_Acceptable_Level")
+if TYPE_CHECKING:
+    from pdectrl.optimize.ipopt import Outcome
+
 _INFEASIBLE = (
     "no control meets the constraints and the equations. Loosen the constraints, widen the "
     "controls' bounds, or give a `guess` nearer a solution"
@@ -44,36 +47,57 @@ class Sizes:
 
 
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    from pdectrl.optimize.ipopt import Scales, run_ipopt
-
-    start = _start(horizon, guess)
-    sizes, history, iterations, reached = _expected_sizes(start), [], 0, start
+    start, history = _start(horizon, guess), []
     with progress("direct") as bar:
+
+        def attempt(
+            begin: Trajectory, sizes: Sizes, nudge: float = 0.0
+        ) -> tuple[Trajectory, Outcome]:
+            limit = settings.max_iterations - len(history)
+            outcome = _run(begin, sizes, settings.tolerance, limit, nudge, bar.update)
+            history.extend(outcome.history[1:])
+            return Trajectory(horizon, outcome.x, outcome.unknowns, outcome.converged), outcome
+
+        sizes = _expected_sizes(start)
+        reached, outcome = attempt(start, sizes)
         # The tolerance means what it says only in the right units, which the solution reveals.
-        for _ in range(4):
-            program = Transcription(horizon, reached.unknowns, reached.x)
-            unit, rows = _units(program, sizes)
-            scales = Scales(program.start, unit, rows, sizes.cost / program.size)
-            options = _options(program, settings, settings.max_iterations - iterations)
-            outcome = run_ipopt(program, scales, options, bar.update)
-            history += outcome.history
-            iterations += max(len(outcome.history) - 1, 0)
-            unknowns, x = program.unpack(outcome.point)
-            reached = Trajectory(horizon, x, unknowns, check=outcome.status in _CONVERGED)
+        for _ in range(3):
             expected, sizes = sizes, _found_sizes(start, reached, sizes)
             fits = (expected.rows <= 300 * sizes.rows).all() and expected.cost <= 1e3 * sizes.cost
-            if fits or outcome.status not in _CONVERGED:
+            if fits or not outcome.converged:
                 break
-    result = reached.result(method="direct", iterations=iterations, history=tuple(history))
+            reached, outcome = attempt(reached, sizes)
+        if outcome.converged and outcome.may_be_saddle:
+            other, found = attempt(reached, sizes, nudge=1e-2)
+            if other.cost < reached.cost - 100 * settings.tolerance * sizes.cost:
+                reached, outcome = other, found
+    result = reached.result(
+        method="direct", iterations=len(history), history=(start.cost, *history)
+    )
     reason = ""
-    if outcome.status not in _CONVERGED:
+    if not outcome.converged:
         reason = _REASONS.get(outcome.status, "give a `guess`, or try method='adjoint'")
         reason = f"{reason} (IPOPT: {outcome.status})"
     elif name := _violated(start, reached):
-        reason = f"constraint {name!r} is violated where no control acts. Loosen it, or narrow its `on`"
+        reason = (
+            f"constraint {name!r} is violated where no control acts. Loosen it, or narrow its `on`"
+        )
     if reason:
         raise ConvergenceError(f"The direct method did not converge: {reason}.", result)
     return result
+
+
+def _run(
+    start: Trajectory, sizes: Sizes, tolerance: float, limit: int, nudge: float, on_step: Callable
+) -> Outcome:
+    """`nudge` moves the start at random, by that part of each unknown's size."""
+    from pdectrl.optimize.ipopt import Scales, run_ipopt
+
+    program = Transcription(start.horizon, start.unknowns, start.x)
+    unit, rows = _units(program, sizes)
+    origin = program.start + nudge * unit * np.random.default_rng(0).uniform(-1, 1, len(unit))
+    scales = Scales(origin, unit, rows, sizes.cost / program.size)
+    return run_ipopt(program, scales, _options(program, tolerance, limit), on_step)
 
 
 def _start(horizon: Horizon, guess: Guess) -> Trajectory:
@@ -101,11 +125,16 @@ def _expected_sizes(start: Trajectory) -> Sizes:
         direction = np.zeros(horizon.size)
         direction[block.span] = descent[block.span]
         if 0 < (slope := -merit.gradient @ direction) < np.inf:
-            curvature = abs(direction @ merit.hessp(direction)) or slope**2 / (abs(merit.value) or 1)
+            curvature = abs(direction @ merit.hessp(direction)) or slope**2 / (
+                abs(merit.value) or 1
+            )
             room = (horizon.upper - horizon.lower)[block.span].max()
             part = min(slope / curvature, room / abs(direction).max())
             change = start.tangent(part * direction)[horizon.model.current]
-            moves, gain = np.maximum(moves, abs(change).max(axis=1, keepdims=True)), gain + part * slope
+            moves, gain = (
+                np.maximum(moves, abs(change).max(axis=1, keepdims=True)),
+                gain + part * slope,
+            )
     rows = np.maximum(_by_variable(horizon, moves), _by_variable(horizon, _ranges(start)))
     return Sizes(np.where(rows > 0, rows, 1.0), max(gain, 1e-4 * abs(start.cost)) or 1.0)
 
@@ -146,35 +175,44 @@ def _units(program: Transcription, sizes: Sizes) -> tuple[np.ndarray, np.ndarray
     return unit, np.where(rows > 0, rows, 1.0)
 
 
-def _options(program: Transcription, settings: Settings, iterations: int) -> dict[str, Any]:
+def _options(program: Transcription, tolerance: float, iterations: int) -> dict[str, Any]:
     constant = {True: "yes", False: "no"}
-    return {
-        "tol": settings.tolerance,
-        "acceptable_tol": 100 * settings.tolerance,
+    model = program.horizon.model
+    wide = model.space is not None and model.space.mesh.dim > 1
+    options = {
+        "tol": tolerance,
+        "acceptable_tol": 100 * tolerance,
         "acceptable_iter": 3,
         "max_iter": max(iterations, 0),
         "nlp_scaling_method": "none",
         "bound_relax_factor": 1e-12,
         "mu_strategy": "adaptive",
-        "mu_min": settings.tolerance / 100,
+        "mu_min": tolerance / 100,
         # With our own scaling these only cost time.
         "constr_mult_init_max": 0,
         "mumps_scaling": 0,
         "mumps_permuting_scaling": 0,
         "min_refinement_steps": 0,
+        # Minimum degree suits a block in space and time; nested dissection suits a strip.
+        "mumps_pivot_order": 6 if wide else 5,
         "jac_c_constant": constant[program.is_linear],
         "jac_d_constant": constant[program.is_linear],
         "hessian_constant": constant[program.is_quadratic],
-    } | __import__("json").loads(__import__("os").environ.get("IP", "{}"))
+    }
+    if wide and 2 * len(model.lower) < model.unknowns.stop:
+        # With few controls, MUMPS puts off each multiplier's zero pivot, at several times the cost.
+        # A tiny pivot changes only the search direction, not the point that it converges to.
+        options |= {"perturb_always_cd": "yes", "mumps_pivtol": 1e-14}
+        options |= {"jacobian_regularization_value": 1e-11, "jacobian_regularization_exponent": 0}
+    return options
 
 
 def _violated(start: Trajectory, end: Trajectory) -> str:
     """A constraint that is not met. IPOPT never saw the rows that no unknown moves."""
     for output, before, after in zip(end.horizon.outputs, start.values, end.values, strict=True):
         if limits := output.limits:
-            size = np.maximum(row_sizes(limits, before), row_sizes(limits, after))
-            wrong = abs(limits.excess(after)) > 1e-6 * size + 1e-12 * abs(after).max()
-            for name, span in limits.spans.items():
-                if wrong[span].any():
+            for name, excess in limits.violations(after).items():
+                size = max(limits.sizes(before)[name], limits.sizes(after)[name])
+                if excess.max() > 1e-6 * size + 1e-12 * abs(after[limits.spans[name]]).max():
                     return name
     return ""

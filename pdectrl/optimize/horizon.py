@@ -150,4 +150,3 @@ class Horizon:
             episode.substep(controls[:, step : step + 1])
             unknowns[:, n + 1] = episode.z[model.unknowns, 0]
         return unknowns
-

@@ -26,9 +26,15 @@ class Scales:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    point: np.ndarray
+    unknowns: np.ndarray
+    x: np.ndarray
     status: str
     history: list[float]
+    may_be_saddle: bool
+
+    @property
+    def converged(self) -> bool:
+        return self.status in ("Solve_Succeeded", "Solved_To_Acceptable_Level")
 
 
 class _Function(casadi.Callback):
@@ -146,6 +152,9 @@ def run_ipopt(
         raise errors[0]
     if stats["return_status"] == "NonIpopt_Exception_Thrown":
         raise KeyboardInterrupt
-    history = [value * scales.cost for value in stats.get("iterations", {}).get("obj", [])]
+    steps = stats.get("iterations", {"obj": []})
+    history = [value * scales.cost for value in steps["obj"]]
+    # IPOPT tests only the slopes. It has seen the curvature if its last step needed no correction.
+    doubtful = len(history) < 2 or steps["regularization_size"][-1] > 0
     reached = np.clip(point(found["x"].full().ravel()), program.lower, program.upper)
-    return Outcome(reached, stats["return_status"], history)
+    return Outcome(*program.unpack(reached), stats["return_status"], history, doubtful)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,17 +24,14 @@ class Penalty:
         """The penalty's slope, which is also the next estimate of the multipliers."""
         return self.stiffness * self.limits.excess(rows + self.multipliers / self.stiffness)
 
-    def distance(self, rows: np.ndarray) -> np.ndarray:
-        """Zero where a row is feasible, and on its bound if it has a multiplier."""
-        return (self.force(rows) - self.multipliers) / self.stiffness
-
 
 class Augmented:
     """The cost plus the penalties, at one trajectory. With no constraints it is the cost."""
 
     def __init__(self, trajectory: Trajectory, penalties: list[Penalty]) -> None:
         self.trajectory, self.penalties, self.x = trajectory, penalties, trajectory.x
-        self.forces = [p.force(rows) for p, rows in zip(penalties, trajectory.values[2:], strict=False)]
+        self.rows = trajectory.values[2:]
+        self.forces = [p.force(rows) for p, rows in zip(penalties, self.rows, strict=False)]
         self.value = trajectory.cost + sum(
             float(((force - p.multipliers) * (force + p.multipliers) / p.stiffness).sum()) / 2
             for p, force in zip(penalties, self.forces, strict=True)
@@ -61,12 +58,24 @@ class Augmented:
     def at(self, x: np.ndarray) -> Augmented:
         return Augmented(Trajectory(self.trajectory.horizon, x), self.penalties)
 
-    def updated(self, factors: list[np.ndarray]) -> Augmented:
-        """With the new multipliers, and each row's stiffness times its factor."""
-        penalties = [
-            replace(p, multipliers=force, stiffness=p.stiffness * factor)
-            for p, force, factor in zip(self.penalties, self.forces, factors, strict=True)
-        ]
+    def distances(self) -> tuple[dict[str, float], float]:
+        """How far each constraint is from being met, and what that is worth in cost."""
+        largest, worth = {}, 0.0
+        for penalty, force in zip(self.penalties, self.forces, strict=True):
+            # Zero where a row is feasible, and on its bound if it has a multiplier.
+            distance = abs(force - penalty.multipliers) / penalty.stiffness
+            largest |= {name: distance[span].max() for name, span in penalty.limits.spans.items()}
+            worth += float((abs(force) * distance).sum())
+        return largest, worth
+
+    def updated(self, slow: list[str]) -> Augmented:
+        """With the new multipliers, and the named constraints ten times as stiff."""
+        penalties = []
+        for penalty, force in zip(self.penalties, self.forces, strict=True):
+            stiffness = penalty.stiffness.copy()
+            for name in penalty.limits.spans.keys() & slow:
+                stiffness[penalty.limits.spans[name]] *= 10
+            penalties.append(Penalty(penalty.limits, force, stiffness))
         return Augmented(self.trajectory, penalties)
 
 
@@ -79,7 +88,7 @@ def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
         limits, rows = output.limits, trajectory.values[k]
         assert limits is not None and cost is not None
         stiffness = np.ones((len(rows), 1))
-        for span in limits.spans.values():
+        for name, span in limits.spans.items():
             weights = [np.zeros(values.shape) for values in trajectory.values]
             weights[k][span] = rng.uniform(0, 1, weights[k][span].shape)
             slope = Derivatives(trajectory, weights).gradient
@@ -90,17 +99,7 @@ def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
                 stiffness[span] = 10 * curvature / (moved[span] ** 2).sum()
             else:
                 # The cost is linear or the constraint is flat here, so go by their sizes.
-                size = (row_sizes(limits, rows)[span] ** 2).sum() * rows.shape[1]
+                size = limits.sizes(rows)[name] ** 2 * rows[span].size
                 stiffness[span] = 10 * (abs(trajectory.cost) or 1.0) / (size or 1.0)
         penalties.append(Penalty(limits, np.zeros(rows.shape), stiffness))
     return penalties
-
-
-def row_sizes(limits: Limits, rows: np.ndarray) -> np.ndarray:
-    """For each row, how far its constraint ranges from its nearer bound: its natural unit."""
-    distance = np.minimum(abs(rows - limits.lower), abs(rows - limits.upper))
-    distance[np.isinf(distance)] = 0.0
-    sizes = np.zeros((len(rows), 1))
-    for span in limits.spans.values():
-        sizes[span] = distance[span].max(initial=0.0)
-    return sizes

@@ -48,7 +48,9 @@ def guess_of(horizon: Horizon, guess: Any) -> Guess:
             episode.step(driver(episode))
             columns.append(episode.z[model.controls].copy())
         controls = np.hstack(columns)
-    return Guess(horizon.flatten(controls), _states(horizon, guess) if isinstance(guess, Result) else {})
+    return Guess(
+        horizon.flatten(controls), _states(horizon, guess) if isinstance(guess, Result) else {}
+    )
 
 
 def _states(horizon: Horizon, result: Result) -> dict[str, np.ndarray]:

@@ -63,12 +63,17 @@ class Transcription:
         self._unknowns[known, 1:] -= horizon.value(model.dynamics.function, z)[known]
         self.free = np.repeat(~known[None], horizon.count + 1, axis=0)
         self.free[0] = horizon.start_varies
-        self.chosen = horizon.flatten(used_controls(horizon)[:, None]) & (horizon.lower < horizon.upper)
+        self.chosen = horizon.flatten(used_controls(horizon)[:, None]) & (
+            horizon.lower < horizon.upper
+        )
         self.states = int(self.free.sum())
         self.size = self.states + int(self.chosen.sum())
         self.start = self.pack(self._unknowns, self._x)
         unbounded = np.full(unknowns.shape, np.inf)
-        self.lower, self.upper = self.pack(-unbounded, horizon.lower), self.pack(unbounded, horizon.upper)
+        self.lower, self.upper = (
+            self.pack(-unbounded, horizon.lower),
+            self.pack(unbounded, horizon.upper),
+        )
         self._number()
         self._limited = [part for part in self._parts if part.rows is not None]
         self._costs = [part for part in self._parts if part.rows is None]
@@ -120,8 +125,14 @@ class Transcription:
         if self._last is None or not np.array_equal(self._last[0], point):
             unknowns, x = self.unpack(point)
             controls = self.horizon.controls(x)
-            z, first = self.horizon.vectors(unknowns, controls), self.horizon.start_vector(unknowns, controls)
-            self._last = point.copy(), lambda p: np.ascontiguousarray(z[:, p.when]) if p.when else first
+            z, first = (
+                self.horizon.vectors(unknowns, controls),
+                self.horizon.start_vector(unknowns, controls),
+            )
+            self._last = (
+                point.copy(),
+                lambda p: np.ascontiguousarray(z[:, p.when]) if p.when else first,
+            )
         return self._last[1]
 
     def cost(self, point: np.ndarray) -> float:
@@ -164,7 +175,9 @@ def _numbered(mask: np.ndarray, first: int) -> np.ndarray:
 
 def _first(part: _Part) -> Entries:
     rows, columns = part.function.jacobian(part.span).pattern.entries
-    return np.zeros((1, 1), np.int32) if part.rows is None else part.rows[rows], part.columns[columns]
+    return np.zeros((1, 1), np.int32) if part.rows is None else part.rows[rows], part.columns[
+        columns
+    ]
 
 
 def _second(part: _Part) -> Entries:

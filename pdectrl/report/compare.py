@@ -73,12 +73,16 @@ class Report(Mapping[str, Score]):
         return len(self.scores)
 
     def __repr__(self) -> str:
-        rows = [[f"{len(self.instances)} instances", "mean cost", "gap", "95% interval", "violation"]]
+        rows = [
+            [f"{len(self.instances)} instances", "mean cost", "gap", "95% interval", "violation"]
+        ]
         for name, score in self.scores.items():
             gap = "" if score.gap is None else f"{score.gap:.2%}"
             interval = "{:.2%} to {:.2%}".format(*score.interval) if score.interval else ""
             label = f"{name} (reads the truth)" if score.reads_truth else str(name)
-            rows.append([label, f"{score.costs.mean():.6g}", gap, interval, f"{score.violations.max():.3g}"])
+            rows.append(
+                [label, f"{score.costs.mean():.6g}", gap, interval, f"{score.violations.max():.3g}"]
+            )
         shown = [0, 1] + [4] * bool(self.problem.constraints)
         if self.optimal is not None:
             rows.append(["optimum", f"{self.optimal.mean():.6g}", "", "", ""])
@@ -117,14 +121,20 @@ def compare(
         except StepError as error:
             raise StepError(f"Policy {name!r} failed. {error}") from None
         worst = [max(result.violations.values(), default=0.0) for result in results]
-        runs[name] = np.array([result.cost for result in results]), np.array(worst), driver.read_truth
+        runs[name] = (
+            np.array([result.cost for result in results]),
+            np.array(worst),
+            driver.read_truth,
+        )
     optimal = _optima(problem, instances) if optimum else None
     for name, (costs, worst, _) in runs.items() if optimal is not None and noise is None else ():
         assert optimal is not None
         # A policy that does better shows that the optimum was a local one, and the way to a lower.
         for k in np.flatnonzero((costs < optimal - 1e-6 * abs(optimal)) & (worst == 0)):
             optimal[k] = min(costs[k], solve(problem, "auto", instances[k], policies[name]).cost)
-    scores = {name: Score(costs, worst, optimal, truth) for name, (costs, worst, truth) in runs.items()}
+    scores = {
+        name: Score(costs, worst, optimal, truth) for name, (costs, worst, truth) in runs.items()
+    }
     return Report(problem, instances, optimal, scores)
 
 
