@@ -66,21 +66,33 @@ from pdectrl.forms.operators import (
     transpose,
 )
 from pdectrl.forms.symbols import Control, Data, Parameter, State
+from pdectrl.loader import gallery, load_problem
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import simulate
 from pdectrl.model.steady import steady
 from pdectrl.optimize.objective import objective, taylor_test
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
+from pdectrl.report.compare import compare
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.mesh import Mesh, box, interval, periodic, rectangle
-from pdectrl.loader import gallery, load_problem
-from pdectrl.report.compare import compare
 
 if TYPE_CHECKING:
     from pdectrl.envs.make import make_env, make_vec_env
     from pdectrl.learn.train import train
     from pdectrl.spaces.read import read_mesh
+
+__all__ = [
+    "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
+    "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
+    "PdectrlError", "Problem", "Result", "State", "StepError", "acos", "as_matrix", "as_vector",
+    "asin", "at", "atan", "atan2", "box", "by_region", "compare", "conditional", "cos", "cosh",
+    "cross", "curl", "det", "div", "dot", "ds", "dx", "eq", "erf", "exp", "gallery", "ge", "grad",
+    "gt", "inner", "interval", "inv", "le", "ln", "load_problem", "lt", "make_env", "make_vec_env",
+    "max_value", "min_value", "nabla_grad", "ne", "objective", "outer", "periodic", "pi",
+    "read_mesh", "rectangle", "sign", "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady",
+    "sym", "t", "tan", "tanh", "taylor_test", "tr", "train", "transpose",
+]  # fmt: skip
 
 # These bring in Gymnasium, torch and meshio, so they are imported on first use.
 _LAZY = {
@@ -95,3 +107,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'pdectrl' has no attribute {name!r}")
     return getattr(import_module(f"pdectrl.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

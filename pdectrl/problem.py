@@ -62,7 +62,7 @@ class Problem:
 
     def replace(self, **changes: Any) -> Problem:
         """A copy with some arguments changed."""
-        for name in changes.keys() - self._arguments():
+        for name in changes.keys() - self._arguments().keys():
             raise DeclarationError(unknown(name, self._arguments(), "argument of Problem"))
         return dataclasses.replace(self, **changes)
 
@@ -75,8 +75,8 @@ class Problem:
         return name in self.variables
 
     def __repr__(self) -> str:
-        groups = {"states": self.states, "controls": self.controls, "parameters": self.parameters}
-        names = ", ".join(f"{key}={[v.name for v in group]}" for key, group in groups.items())
+        kinds = ("states", "controls", "parameters")
+        names = ", ".join(f"{kind}={[v.name for v in getattr(self, kind)]}" for kind in kinds)
         return f"Problem({names}, horizon={self.horizon}, steps={self.steps})"
 
     def __deepcopy__(self, memo: dict) -> Problem:

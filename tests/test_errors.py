@@ -142,15 +142,18 @@ def test_mistake(mistake, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+COLD = State("z", V, dirichlet=0)
 HARD = {
     "no lower bound": ode(q, running_cost=m),
     "[Ll]oosen": ode(
-        Control("q", lower=0, upper=1), running_cost=m, constraints=[Constraint("c", m, 5, final=True)]
+        Control("q", lower=0, upper=1), running_cost=m, constraints=[Constraint("c", m, 5)]
     ),
-    "'hot'": (lambda z: problem(
-        form=diffusion(z) - q * z.test * dx, running_cost=q**2, constraints=[Constraint("hot", z, 1)]
-    ))(State("z", V, dirichlet=0)),
-}  # fmt: skip
+    "'hot'": problem(
+        form=diffusion(COLD) - q * COLD.test * dx,
+        running_cost=q**2,
+        constraints=[Constraint("hot", COLD, 1)],
+    ),
+}
 
 
 @pytest.mark.parametrize("method", ["adjoint", "direct"])

@@ -1,8 +1,5 @@
-from hypothesis import given, settings
-from random_forms import cases, check
+from random_forms import run
 
 
-@settings(max_examples=48)
-@given(cases())
-def test_residual_and_derivatives(case):
-    check(case)
+def test_residual_and_derivatives():
+    assert run(48) == 48

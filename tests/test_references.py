@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from pdectrl.problems import burgers1d, cart, heat2d
 
 import pdectrl as pc
-from pdectrl.problems import burgers1d, cart, heat2d
 
 HEAT = {16: 0.00194774846634, 32: 0.00195906506196, 64: 0.00196190308385}
 BURGERS = {128: 0.176254371538, 512: 0.17626522897}

@@ -33,7 +33,7 @@ def _error(result: pc.Result, difference: object) -> float:
 
 
 def space_error(cells: str, degree: int, n: int) -> float:
-    """Nonlinear diffusion with Dirichlet, Robin and Neumann sides; linear in time, so exact there."""
+    """Nonlinear diffusion with Dirichlet, Robin and Neumann sides; exact in time."""
     V = pc.Lagrange(MESHES[cells](n), degree)
     exact = (1 + t) * sin(1 + sum((k + 1) * x for k, x in enumerate(V.x)) / 2)
     y = pc.State("y", V, initial=exact, dirichlet={"left": exact})

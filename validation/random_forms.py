@@ -10,13 +10,15 @@ from types import SimpleNamespace
 import numpy as np
 import skfem
 import sympy
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import pdectrl as pc
 from pdectrl.model.episode import Episode, model_of
 
 DT, DEGREE = 0.1, 6
+# Small enough that every step has a solution, though the terms are not coercive.
+WEIGHTS = {"dx": 0.02, "ds": 0.001}
 CELLS = {
     "line": (skfem.MeshLine1, 1, [skfem.ElementLineP1, skfem.ElementLineP2]),
     "tri": (skfem.MeshTri1, 2, [skfem.ElementTriP1, skfem.ElementTriP2, skfem.ElementTriP3]),
@@ -100,7 +102,7 @@ def declare(case, mesh):
     for (kind, group), term, a, b in chosen(case, len(fields)):
         e.a, e.b, e.v = fields[a], fields[b], tests[a]
         e.da, e.db, e.dv = pc.grad(e.a), pc.grad(e.b), pc.grad(e.v)
-        form += 0.1 * term(e) * getattr(pc, kind)(group, degree=DEGREE)
+        form += WEIGHTS[kind] * term(e) * getattr(pc, kind)(group, degree=DEGREE)
     return pc.Problem(
         form=form,
         running_cost=(sum((y - 1) ** 4 for y in fields) + u**2) * pc.dx + q**2,
@@ -178,7 +180,11 @@ class Reference:
         ends = [(new, DT), (old, 0.0)][: 2 if self.case.scheme == "crank_nicolson" else 1]
         for place, term, a, b in chosen(self.case, len(new)):
             for fields, time in ends:
-                rows[a] += 0.1 / len(ends) * self.integral(place, term, a, b, fields, time, u, q)
+                rows[a] += (
+                    WEIGHTS[place[0]]
+                    / len(ends)
+                    * self.integral(place, term, a, b, fields, time, u, q)
+                )
         blocks = []
         for degree, count, group in self.case.states:
             block, values, rows, new = rows[:count], new[:count], rows[count:], new[count:]
@@ -216,17 +222,25 @@ def check(case):
 
 
 def run(count):
+    """Gives the number of forms that were checked."""
+    checked = []
+
+    def check_and_count(case):
+        check(case)
+        checked.append(case)
+
     chosen_settings = settings(
         max_examples=count,
         derandomize=True,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # Shrinking a failure would take many minutes.
         suppress_health_check=list(HealthCheck),
     )
-    chosen_settings(given(cases())(check))()
+    chosen_settings(given(cases())(check_and_count))()
+    return len(checked)
 
 
 if __name__ == "__main__":
     total = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    run(total)
-    print(f"{total} random forms agree with scikit-fem and pass their Taylor tests.")
+    print(f"{run(total)} random forms agree with scikit-fem and pass their Taylor tests.")

@@ -113,7 +113,7 @@ class Integrand:
             return self._field(symbol)
         patch = self._patch
         assert patch is not None
-        if isinstance(symbol, Leaf):
+        if isinstance(symbol, Leaf) and isinstance(symbol.variable, Region):
             return self._load(_indicator(symbol.variable, patch))
         if symbol == H:
             return self._load(patch.diameter)

@@ -113,9 +113,9 @@ def merged(terms: list[Term]) -> list[Term]:
     sums: dict[Measure | Nodes | None, list[sympy.Expr]] = {}
     for term in terms:
         domain = term.domain
-        if isinstance(domain, Measure) and domain.scheme == "nodal":
+        if isinstance(domain, Measure) and domain.scheme:
             degrees = [v.space.degree for v in variables_in(term.integrand) if v.space]
-            domain = replace(domain, degree=max([1, *degrees]))
+            domain = replace(domain, degree=max([1, *degrees]) if domain.scheme == "nodal" else 1)
         sums.setdefault(domain, []).append(term.integrand)
     return [Term(sympy.Add(*integrands), domain) for domain, integrands in sums.items()]
 
@@ -132,7 +132,7 @@ def patches_of(term: Term, mesh: Mesh | None) -> list[tuple[Patch | None, np.nda
     if domain.kind == "at":
         return [(patches.point_patch(mesh, domain.group), None)]
     degree = quadrature_degree(term.integrand, mesh) if domain.degree is None else domain.degree
-    rule = Lagrange(mesh, degree) if domain.scheme == "nodal" else degree
+    rule = Lagrange(mesh, degree) if domain.scheme else degree
     make = patches.cell_patches if domain.kind == "dx" else patches.facet_patches
     return [(patch, None) for patch in make(mesh, domain.group, rule)]
 

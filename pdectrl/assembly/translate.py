@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from math import prod
+from typing import Any
 
 import sympy
 
@@ -23,11 +24,14 @@ def _sign(a: Value) -> Value:
 
 
 def _choose(*branches: tuple[Value, Value]) -> Value:
-    return reduce(lambda no, pair: where(pair[1], pair[0], no), branches[::-1], float("nan"))
+    chosen: Value = float("nan")
+    for value, condition in reversed(branches):
+        chosen = where(condition, value, chosen)
+    return chosen
 
 
 # Conditions are 0 or 1. At a kink the slope is that of one side, or zero for abs.
-_RULES: dict[str, Callable[..., Value | tuple[Value, ...]]] = {
+_RULES: dict[str, Any] = {
     "Add": lambda *terms: sum(terms, 0.0),
     "Mul": lambda *factors: prod(factors, start=1.0),
     "Pow": power,
@@ -92,7 +96,7 @@ class Translator:
                 f"The function {name} in {expression} cannot be evaluated. Write it with "
                 "arithmetic, elementary functions and conditional, or tabulate it as Data."
             )
-        args = [self(arg) for arg in expression.args]
+        args: list[Any] = [self(arg) for arg in expression.args]
         if name == "Pow" and not any(isinstance(arg, Node) for arg in args) and args[0] <= 0:
             return self._tape.node("power", *args)  # The machine's NaN, not Python's exception.
-        return _RULES[name](*args) if name in _RULES else self._tape.node(name, *args)  # type: ignore[return-value]
+        return _RULES[name](*args) if name in _RULES else self._tape.node(name, *args)

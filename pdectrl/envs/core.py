@@ -40,8 +40,8 @@ class Core:
             instances *= 1 if isinstance(params, list | tuple) else self.count
         if len(instances) != self.count:
             raise InputError(
-                f"Got {len(instances)} instances for {self.count} environment(s). Give one for all, "
-                "or one for each."
+                f"Got {len(instances)} instances for {self.count} environment(s). Give one for "
+                "all, or one for each."
             )
         model = self.interface.model
         self.episode = Episode(model, instances, draw_noise(model, instances, rng))

@@ -23,7 +23,7 @@ def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> N
             )
     if expression.has(sympy.I, sympy.nan, sympy.zoo):
         raise DeclarationError(
-            f"There is a NaN, a division by zero or a complex number in {what}. Check its constants."
+            f"There is NaN, a division by zero or a complex number in {what}. Check its constants."
         )
     regions = [leaf.variable for leaf in leaves_in(expression) if isinstance(leaf.variable, Region)]
     functionals = expression.atoms(Functional)
@@ -80,7 +80,7 @@ def check_form(form: sympy.Expr, states: Iterable[StateVariable]) -> None:
         for leaf in state.leaves():
             if (state, leaf.component, "test") not in present:
                 raise DeclarationError(
-                    f"State {leaf} has no equation. Add terms with {leaf.as_role('test')} to the form."
+                    f"State {leaf} has no equation. Add one, tested with {leaf.as_role('test')}."
                 )
             if (state, leaf.component, "") not in present:
                 raise DeclarationError(

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 
 from pdectrl.errors import DeclarationError
-from pdectrl.spaces.coordinates import H, N, X, Axis
+from pdectrl.spaces.coordinates import Axis, H, N, X
 from pdectrl.spaces.lagrange import Lagrange
 
 
@@ -190,7 +190,7 @@ def dimension(expression: sympy.Basic) -> int:
     dims = {space.mesh.dim for space in fields} | {axis.dim for axis in expression.atoms(Axis)}
     if len(dims) > 1:
         raise DeclarationError(
-            f"{expression} mixes the dimensions {sorted(dims)}. Take x and every field from one mesh."
+            f"{expression} mixes the dimensions {sorted(dims)}. Take x and fields from one mesh."
         )
     return max(dims, default=0)
 

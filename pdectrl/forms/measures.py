@@ -29,15 +29,19 @@ class Measure:
     def __call__(
         self, group: Any = None, degree: int | None = None, scheme: str | None = None
     ) -> Measure:
-        """Over a group, with a quadrature exact to `degree` or at the nodes (`scheme="nodal"`)."""
+        """Over a group, with a quadrature that is exact to `degree`, or that uses given points.
+
+        `scheme="nodal"` takes the nodes of the integrand's highest degree, which lumps the mass
+        matrix. `scheme="vertex"` takes the vertices, as in UFL.
+        """
         groups = group if isinstance(group, tuple | list) else (group,)
         if group is not None and not all(isinstance(g, str | Integral) for g in groups):
             raise DeclarationError(f"A group is a name or a number, not {group!r:.80}.")
         if degree is not None and (not isinstance(degree, Integral) or degree < 0):
             raise DeclarationError(f"A quadrature degree is a whole number, not {degree!r}.")
-        if scheme not in (None, "nodal") or (scheme and degree is not None):
+        if scheme not in (None, "nodal", "vertex") or (scheme and degree is not None):
             raise DeclarationError("Give a measure either a `degree` or scheme='nodal'.")
-        changes = {"group": tuple(group) if isinstance(group, list) else group}
+        changes: dict[str, Any] = {"group": tuple(group) if isinstance(group, list) else group}
         changes |= {"degree": degree, "scheme": scheme}
         return replace(self, **{key: value for key, value in changes.items() if value is not None})
 

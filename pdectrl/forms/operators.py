@@ -78,7 +78,7 @@ def inner(left: Any, right: Any) -> sympy.Expr:
     a, b = (value if isinstance(value, Shaped) else Shaped([value]) for value in (a, b))
     if a.shape != b.shape:
         raise DeclarationError(
-            f"dot and inner need equal shapes, not {a.shape} and {b.shape}. To scale a vector, use *."
+            f"dot and inner need equal shapes, not {a.shape} and {b.shape}. To scale, use *."
         )
     return sympy.Add(*(p * q for p, q in zip(a, b, strict=True)))
 

@@ -15,7 +15,7 @@ PROGRESS = Variable("progress", identity="progress")
 
 @dataclass(frozen=True)
 class Step:
-    """The ends of one substep of length `dt`. `multipliers` are states with no value at its start."""
+    """The ends of a substep of length `dt`. `multipliers` have no value at its start."""
 
     dt: float
     substeps: int = 1

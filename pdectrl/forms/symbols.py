@@ -209,7 +209,7 @@ def _data(table: Any, space: Lagrange | None, times: Any) -> DataVariable:
     times = values.numbers(times, "the times of Data")
     if times.ndim != 1 or len(times) < 2 or (np.diff(times) <= 0).any():
         raise DeclarationError(
-            "The times of Data must be two or more increasing numbers. Sort them and remove repeats."
+            "The times of Data must be two or more increasing numbers. Sort them; drop repeats."
         )
     rows = samples.reshape(len(samples), -1) if samples.ndim else samples.reshape(1, 1)
     if len(rows) != len(times) or (space and rows.shape[1] != space.size):

@@ -1,6 +1,6 @@
 """Checks what users pass as expressions and as numbers."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -8,9 +8,9 @@ import sympy
 from pdectrl.errors import DeclarationError, PdectrlError
 from pdectrl.forms.leaves import Shaped
 
-Expression = sympy.Expr | Shaped
+Expression: TypeAlias = sympy.Expr | Shaped
 # What may be given for a variable: its numbers, or one expression for each component.
-Given = np.ndarray | Expression
+Given: TypeAlias = np.ndarray | Expression
 
 
 def expression(value: Any, what: str) -> Expression:

@@ -3,5 +3,8 @@
 import numba
 
 # Kernels index with unsigned integers: a signed index costs a test for wrap-around, which stops
-# the loop from being vectorized. NaN and infinity must propagate, so only contraction is allowed.
-jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+# the loop from being vectorized. NaN and infinity must propagate, so fast math is limited.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+jit = numba.njit(fastmath={"contract"}, **_OPTIONS)
+# For sums that are to be vectorized.
+jit_in_any_order = numba.njit(fastmath={"contract", "reassoc"}, **_OPTIONS)

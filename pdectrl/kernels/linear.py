@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.linalg import splu
 
 from pdectrl.kernels import lu
 from pdectrl.kernels.sparse import Matrices, Pattern
@@ -19,20 +20,30 @@ class SingularError(ArithmeticError):
         self.member, self.unknown = member, unknown
 
 
-@dataclass(frozen=True, eq=False)
-class Separate:
-    """Factors that each have their own pivots."""
+class Pivoted:
+    """SuperLU's factors of one matrix. Raises RuntimeError if it is exactly singular."""
 
-    members: list[lu.Factors]
+    def __init__(self, matrix: Matrices, threshold: float = 1.0) -> None:
+        symmetric = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
+        settings = symmetric if threshold < 1 else {}
+        self._lu = splu(matrix.scipy().tocsc(), diag_pivot_thresh=threshold, **settings)
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        columns = np.ascontiguousarray(right.T)[:, :, None]
-        return np.hstack(
-            [f.solve(b, transpose) for f, b in zip(self.members, columns, strict=True)]
-        )
+        return np.ascontiguousarray(self._lu.solve(right, "T" if transpose else "N"))
 
 
-Inverse = lu.Factors | Separate
+@dataclass(frozen=True, eq=False)
+class Separate:
+    """The factors of a batch, each on its own."""
+
+    members: list[lu.Factors | Pivoted]
+
+    def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
+        columns = zip(self.members, _time_first(right), strict=True)
+        return np.hstack([member.solve(column, transpose) for member, column in columns])
+
+
+Inverse = lu.Factors | Pivoted | Separate
 
 
 class Solver:
@@ -46,13 +57,17 @@ class Solver:
         return lu.Elimination(self.pattern)
 
     @property
-    def solves_per_factorization(self) -> float:
-        """How many solves take as long as one factorization."""
-        return self._elimination.operations / self._elimination.size
+    def fill(self) -> float:
+        """The operations of a factorization, over those of a solve."""
+        return self._elimination.fill
 
-    def quick(self, matrices: Matrices) -> lu.Factors:
+    def quick(self, matrices: Matrices) -> lu.Factors | Separate:
         """Unchecked factors, for an iteration that corrects itself."""
-        return self._elimination.factorize(matrices.data)
+        elimination, data = self._elimination, matrices.data
+        if self.fill < lu.PANELS_PAY * (1 if data.shape[1] < 8 else 2):
+            return elimination.factorize(data)
+        members = [elimination.factorize_alone(column) for column in data.T]
+        return Separate([*members]) if len(members) > 1 else members[0]
 
     def checked(self, matrices: Matrices) -> Inverse:
         """Factors that solve to rounding. Raises SingularError."""
@@ -61,18 +76,24 @@ class Solver:
         if good.all():
             return factors
         members = [
-            lu.Factors(factors.structure, factors.data[:, [k]].copy())
-            if good[k]
-            else _pivoted(matrices.member(k), k)
+            _member(factors, k) if good[k] else _pivoted(matrices.member(k), k)
             for k in range(len(good))
         ]
         return Separate(members) if len(members) > 1 else members[0]
 
 
-def _pivoted(matrix: Matrices, member: int) -> lu.Factors:
+def _member(factors: Inverse, index: int) -> lu.Factors | Pivoted:
+    if isinstance(factors, Separate):
+        return factors.members[index]
+    if isinstance(factors, Pivoted) or factors.data.shape[1] == 1:
+        return factors
+    return lu.Factors(factors.structure, factors.data[:, [index]].copy())
+
+
+def _pivoted(matrix: Matrices, member: int) -> Pivoted:
     for threshold, backward_error in ((0.01, 1e-12), (1.0, np.inf)):
         with suppress(RuntimeError):
-            factors = lu.pivoted(matrix, threshold)
+            factors = Pivoted(matrix, threshold)
             if _trial(matrix, factors, backward_error)[0][0]:
                 return factors
     raise SingularError(member, _loosest(matrix))
@@ -85,13 +106,13 @@ def _loosest(matrix: Matrices) -> int | None:
     # SuperLU gives no factors if a pivot is exactly zero, so disturb the last digits.
     jitter = 1 + 1e-14 * np.random.default_rng(0).normal(size=matrix.data.shape)
     with suppress(RuntimeError):
-        factors = lu.pivoted(Matrices(matrix.pattern, matrix.data * jitter), 1.0)
+        factors = Pivoted(Matrices(matrix.pattern, matrix.data * jitter))
         return int(np.argmax(_trial(matrix, factors)[1]))
     return None
 
 
 def _trial(
-    matrices: Matrices, factors: lu.Factors, backward_error: float = 1e-12
+    matrices: Matrices, factors: Inverse, backward_error: float = 1e-12
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve for a known answer: which members recover it, and each unknown's relative error."""
     size, batch = matrices.pattern.shape[0], matrices.data.shape[1]
@@ -114,28 +135,22 @@ class Recurrence:
 
     def __init__(self, inverse: Inverse, links: Matrices) -> None:
         self._links, self._inverse = links, inverse
+        self._compiled: tuple[np.ndarray, ...] = ()
         if isinstance(inverse, lu.Factors):
-            self._arguments = (
-                *inverse.structure,
-                _time_first(inverse.data),
-                links.pattern.starts,
-                links.pattern.columns,
-                _time_first(links.data),
-            )
-            self._inverse = None
+            steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
+            self._compiled = (*inverse.structure, _time_first(inverse.data), *steps)
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        x = _time_first(right)
-        if self._inverse is None:
-            lu.sweep(*self._arguments, x, transpose)
+        x, known = right.T.copy()[:, :, None], None
+        if self._compiled:
+            lu.sweep(*self._compiled, x, transpose)
             return x[:, :, 0].T
-        known = None
         for n in range(len(x))[:: -1 if transpose else 1]:
             if known is not None:
                 x[n] -= self._links.member(max(n, known)).times(x[known], transpose)
-            x[n], known = self._inverse.members[n].solve(x[n], transpose), n
+            x[n], known = _member(self._inverse, n).solve(x[n], transpose), n
         return x[:, :, 0].T
 
 
 def _time_first(array: np.ndarray) -> np.ndarray:
-    return array.T.copy().reshape(array.shape[1], -1, 1)
+    return np.ascontiguousarray(array.T)[:, :, None]

@@ -1,7 +1,7 @@
-"""Sparse LDU factors of a batch of matrices, and solves with them.
+"""Sparse LDU factors with diagonal pivots, for one matrix or a batch, and solves with them.
 
-The factors are stored by rows: those of L, then those of U, both with unit diagonals left out,
-then the inverse of D.
+No library factorizes many small matrices in step, or refactorizes without a new analysis. The data
+hold the columns of L, then the rows of U, which have the same pattern, then the inverse of D.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 from numba import uint64
-from scipy.sparse.linalg import spilu, splu
 
-from pdectrl.kernels.jit import jit
-from pdectrl.kernels.sparse import Matrices, Pattern, accumulate
+from pdectrl.kernels.jit import jit, jit_in_any_order
+from pdectrl.kernels.ordering import analyse
+from pdectrl.kernels.sparse import Pattern, accumulate
 
-# (starts of L's and U's rows, their columns, the order of the rows, that of the columns)
+# (where U's rows start, their columns, the order of the unknowns, where the panels start)
 Structure = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# The fill from which dense panels are faster than single entries.
+PANELS_PAY = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,174 +27,198 @@ class Factors:
     data: np.ndarray
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return solve(*self.structure, self.data, right, transpose)
+        if right.shape[1] > 1:
+            return _solve_batch(*self.structure[:3], self.data, right, transpose)
+        return _solve_one(*self.structure, self.data, right, transpose)
 
 
 class Elimination:
-    """One order of diagonal pivots for a pattern, so that a whole batch factorizes in step."""
+    """One order of pivots for a pattern. A small pivot gives poor factors, which go unnoticed."""
 
     def __init__(self, pattern: Pattern) -> None:
-        size = pattern.shape[0]
-        order = _order(pattern)
+        order, filled, panels = analyse(pattern)
+        self.structure = filled.starts, filled.columns, order.astype(np.uint32), panels
         rank = np.argsort(order).astype(np.int32)
         rows, columns = (rank[index] for index in pattern.entries)
-        below = np.maximum(rows, columns), np.minimum(rows, columns)
-        graph = Pattern(pattern.shape, [below])
-        starts, filled = _fill(graph.starts, graph.columns)
-        lower = sp.csr_array((np.ones(len(filled), bool), filled, starts), pattern.shape)
-        upper = lower.T.tocsr()
-        lower = upper.T.tocsr()  # Transposing twice sorts the rows.
-        self.structure = _structure(lower, upper, order, order)
-        stacked = Pattern((2 * size, size), [])
-        stacked.starts, stacked.columns = self.structure[:2]
-        off_diagonal = stacked.find(rows + size * (columns > rows), columns)
-        self._places = np.where(rows == columns, 2 * lower.nnz + rows, off_diagonal).astype("u8")
-        self.size = 2 * lower.nnz + size
-        self.operations = float(np.sum(np.diff(upper.indptr).astype(float) ** 2)) + size
+        places = filled.find(np.minimum(rows, columns), np.maximum(rows, columns)).astype(np.intp)
+        places += filled.size * (columns > rows)
+        self._places = np.where(rows == columns, np.intp(2 * filled.size) + rows, places)
+        self.size = 2 * filled.size + len(order)
+        # The operations of a factorization, over those of a solve.
+        self.fill = float(np.sum(np.diff(filled.starts).astype(float) ** 2)) / self.size
 
     def factorize(self, data: np.ndarray) -> Factors:
-        """A pivot that is too small gives poor factors, which the caller must notice."""
+        """The whole batch in step, which is the faster where rows are short."""
         factors = np.zeros((self.size, data.shape[1]))
-        _factorize(*self.structure[:2], self._places, data, factors)
+        _factorize_batch(*self.structure[:2], self._places, data, factors)
         return Factors(self.structure, factors)
 
-
-def pivoted(matrix: Matrices, threshold: float) -> Factors:
-    """SuperLU's factors of one matrix. Raises RuntimeError if it is exactly singular."""
-    if threshold < 1:
-        options = {"SymmetricMode": True}
-        lu = splu(matrix.scipy().tocsc(), "MMD_AT_PLUS_A", threshold, options=options)
-    else:
-        lu = splu(matrix.scipy().tocsc())
-    inverse = 1 / lu.U.diagonal()
-    lower = sp.tril(lu.L, -1, "csr")
-    upper = sp.triu(lu.U, 1, "csr")
-    scaled = upper.data * np.repeat(inverse, np.diff(upper.indptr))
-    structure = _structure(lower, upper, np.argsort(lu.perm_r), np.argsort(lu.perm_c))
-    return Factors(structure, np.concatenate([lower.data, scaled, inverse]).reshape(-1, 1))
-
-
-def _structure(
-    lower: sp.csr_array, upper: sp.csr_array, rows: np.ndarray, columns: np.ndarray
-) -> Structure:
-    starts = np.concatenate([lower.indptr, upper.indptr[1:].astype(np.int64) + lower.nnz])
-    indices = np.concatenate([lower.indices, upper.indices])
-    return starts.astype("u8"), indices.astype("u4"), rows.astype("u4"), columns.astype("u4")
-
-
-def _order(pattern: Pattern) -> np.ndarray:
-    """Minimum degree, with each unknown that has no diagonal entry after its neighbours."""
-    size = pattern.shape[0]
-    rows, columns = pattern.entries
-    degree = np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size)
-    # Minimum degree takes quadratic time on a dense row, such as an integral's. Those go last.
-    dense = degree > 200 + 10 * np.sqrt(size)
-    kept = ~dense[rows] & ~dense[columns]
-    graph = sp.csc_array((np.ones(kept.sum()), (rows[kept], columns[kept])), pattern.shape)
-    dominant = graph + sp.diags_array(degree + 1.0, format="csc")
-    # SciPy offers the ordering only with a factorization, so ask for one that drops everything.
-    options = {"SymmetricMode": True}
-    empty = spilu(dominant, 1e9, 1, "basic", "MMD_AT_PLUS_A", 0.0, options=options)
-    rank = empty.perm_c + size * dense.astype(float)
-    has_pivot = np.zeros(size, bool)
-    has_pivot[rows[rows == columns]] = True
-    waits = ~has_pivot[rows] & has_pivot[columns]
-    np.maximum.at(rank, rows[waits], rank[columns[waits]] + 0.5)
-    return np.argsort(rank, kind="stable")
+    def factorize_alone(self, column: np.ndarray) -> Factors:
+        """One matrix, with most of the work in dense products where that pays."""
+        if self.fill < PANELS_PAY:
+            return self.factorize(column.reshape(-1, 1))
+        factors = np.zeros(self.size)
+        factors[self._places] = column
+        starts, columns, _, panels = self.structure
+        _factorize_panels(
+            starts, columns, panels, *np.split(factors, len(columns) * np.array([1, 2]))
+        )
+        return Factors(self.structure, factors.reshape(-1, 1))
 
 
 @jit
-def _fill(starts: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of L, by walking the elimination tree: once to count them and once to list them."""
-    size = len(starts) - 1
-    parent, visited = np.empty(size, np.int64), np.empty(size, np.int64)
-    ends, filled = np.empty(size + 1, np.int64), np.empty(0, np.int32)
-    for listing in range(2):
-        count = ends[0] = 0
-        for i in range(size):
-            parent[i], visited[i] = -1, i
-            for p in range(starts[i], starts[i + 1]):
-                j = np.int64(columns[p])
-                while visited[j] != i:
-                    if listing:
-                        filled[count] = j
-                    if parent[j] < 0:
-                        parent[j] = i
-                    visited[j], count, j = i, count + 1, parent[j]
-            ends[i + 1] = count
-        if not listing:
-            filled = np.empty(count, np.int32)
-    return ends, filled
-
-
-@jit
-def _factorize(
+def _factorize_batch(
     starts: np.ndarray, columns: np.ndarray, places: np.ndarray, data: np.ndarray, lu: np.ndarray
 ) -> None:
-    one, size, width = uint64(1), uint64(len(starts) // 2), uint64(lu.shape[1])
+    one, upper, width = uint64(1), uint64(len(columns)), uint64(lu.shape[1])
     for p in range(len(places)):
         for k in range(width):
-            lu[places[p], k] = data[p, k]
-    diagonal, values = uint64(len(columns)), lu.ravel()
-    place = np.empty(size, np.uint64)
-    for i in range(size):
-        left = range(starts[i], starts[i + one])
-        right = range(starts[size + i], starts[size + i + one])
-        for p in left:
-            place[columns[p]] = p
-        for p in right:
-            place[columns[p]] = p
-        place[i] = diagonal + i
-        for p in left:
-            j = uint64(columns[p])
-            above = range(starts[size + j], starts[size + j + one])
-            if width == 1:
-                factor = values[p]
-                for q in above:
-                    values[place[columns[q]]] -= factor * values[q]
-            else:
-                for q in above:
-                    target = place[columns[q]]
-                    for k in range(width):
-                        lu[target, k] -= lu[p, k] * lu[q, k]
-            for k in range(width):
-                lu[p, k] *= lu[diagonal + j, k]
+            lu[uint64(places[p]), k] = data[p, k]
+    for j in range(uint64(len(starts) - 1)):
+        end, pivot = starts[j + one], upper + upper + j
         for k in range(width):
-            lu[diagonal + i, k] = 1.0 / lu[diagonal + i, k]
-        for p in right:
+            lu[pivot, k] = 1.0 / lu[pivot, k]
+        for p in range(starts[j], end):
             for k in range(width):
-                lu[p, k] *= lu[diagonal + i, k]
+                lu[p, k] *= lu[pivot, k]
+        for p in range(starts[j], end):
+            target, diagonal = starts[columns[p]], upper + upper + columns[p]
+            for k in range(width):
+                lu[diagonal, k] -= lu[p, k] * lu[upper + p, k]
+            for q in range(p + one, end):
+                while columns[target] != columns[q]:
+                    target += one
+                for k in range(width):
+                    lu[target, k] -= lu[q, k] * lu[upper + p, k]
+                for k in range(width):
+                    lu[upper + target, k] -= lu[p, k] * lu[upper + q, k]
+            for k in range(width):
+                lu[upper + p, k] *= lu[pivot, k]
 
 
 @jit
-def solve(
+def _factorize_panels(
     starts: np.ndarray,
     columns: np.ndarray,
-    row_order: np.ndarray,
-    column_order: np.ndarray,
+    panels: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    diagonal: np.ndarray,
+) -> None:
+    one, block = uint64(1), uint64(64)
+    home, back = np.empty(len(diagonal), np.int64), np.empty(len(diagonal), np.uint64)
+    for s in range(len(panels) - 1):
+        for j in range(panels[s], panels[s + 1]):
+            home[j] = s
+    for s in range(len(panels) - 1):
+        first, stop = panels[s], panels[s + 1]
+        tail, size = starts[stop - one], starts[stop] - starts[stop - one]
+        left, right = np.empty((size, stop - first)), np.empty((size, stop - first))
+        for j in range(first, stop):
+            start, end, inverse = starts[j], starts[j + one], 1.0 / diagonal[j]
+            for i in range(j + one, stop):
+                p, target = start + (i - j - one), starts[i]
+                across, down = lower[p] * inverse, upper[p] * inverse
+                diagonal[i] -= across * upper[p]
+                for q in range(end - p - one):
+                    upper[target + q] -= across * upper[p + one + q]
+                for q in range(end - p - one):
+                    lower[target + q] -= down * lower[p + one + q]
+            for q in range(size):
+                left[q, j - first] = lower[end - size + q]
+                right[q, j - first] = upper[end - size + q] * inverse
+            for p in range(start, end):
+                lower[p], upper[p] = lower[p] * inverse, upper[p] * inverse
+            diagonal[j] = inverse
+        for top in range(uint64(0), size, block):
+            rows = left[top : top + block] @ right[top:].T
+            mirrored = right[top : top + block] @ left[top:].T
+            for a in range(top, min(top + block, size)):
+                i = uint64(columns[tail + a])
+                end = starts[i + one]
+                if a == 0 or home[i] != home[columns[tail + a - one]]:
+                    # Counted from the row's end, a column's place is the same all through a panel.
+                    p = starts[i]
+                    for b in range(a + one, size):
+                        while columns[p] != columns[tail + b]:
+                            p += one
+                        back[b] = end - p
+                diagonal[i] -= rows[a - top, a - top]
+                for b in range(a + one, size):
+                    upper[end - back[b]] -= rows[a - top, b - top]
+                    lower[end - back[b]] -= mirrored[a - top, b - top]
+
+
+@jit
+def _solve_batch(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    order: np.ndarray,
     data: np.ndarray,
     right: np.ndarray,
     transpose: bool,
 ) -> np.ndarray:
-    size, width = right.shape
-    first, second = starts[: size + 1], starts[size:]
-    if transpose:
-        first, second, row_order, column_order = second, first, column_order, row_order
-    x, solution = np.empty((size, width)), np.empty((size, width))
+    size, width, count = len(order), uint64(right.shape[1]), len(columns)
+    first, second = (data[count:], data[:count]) if transpose else (data[:count], data[count:])
+    x, solution = np.empty(right.shape), np.empty(right.shape)
     for i in range(size):
         for k in range(width):
-            x[i, k] = right[row_order[i], k]
+            x[i, k] = right[order[i], k]
     # Written as comparisons because Numba compiles a callee again for each literal argument.
-    forward, backward, minus = size < 0, size >= 0, -1.0
-    accumulate(first, columns, data, x, x, minus, transpose, forward)
-    inverse, stride = data[len(columns) :], uint64(data.shape[1] > 1)
-    for i in range(size):
-        for k in range(uint64(width)):
-            x[i, k] *= inverse[i, k * stride]
-    accumulate(second, columns, data, x, x, minus, transpose, backward)
+    yes, no, stride = size >= 0, size < 0, uint64(data.shape[1] > 1)
+    accumulate(starts, columns, first, x, x, -1.0, yes, no)
     for i in range(size):
         for k in range(width):
-            solution[column_order[i], k] = x[i, k]
+            x[i, k] *= data[2 * count + i, k * stride]
+    accumulate(starts, columns, second, x, x, -1.0, no, yes)
+    for i in range(size):
+        for k in range(width):
+            solution[order[i], k] = x[i, k]
+    return solution
+
+
+@jit_in_any_order
+def _solve_one(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    order: np.ndarray,
+    panels: np.ndarray,
+    data: np.ndarray,
+    right: np.ndarray,
+    transpose: bool,
+) -> np.ndarray:
+    """A panel gathers its unknowns once, and then its rows are dense."""
+    one, size, count = uint64(1), len(order), uint64(len(columns))
+    first, second = (count, uint64(0)) if transpose else (uint64(0), count)
+    values, x, dense, solution = data.ravel(), np.empty(size), np.empty(size), np.empty((size, 1))
+    for i in range(size):
+        x[i] = right[order[i], 0]
+    for s in range(len(panels) - 1):
+        top, stop = panels[s], panels[s + 1]
+        start, length, dense[0] = starts[top], starts[top + one] - starts[top], x[top]
+        if stop == top + one:
+            for p in range(start, start + length):
+                x[columns[p]] -= values[first + p] * dense[0]
+            continue
+        for q in range(length):
+            dense[q + one] = x[columns[start + q]]
+        for j in range(stop - top):
+            value, row = dense[j], first + starts[top + j]
+            for q in range(length - j):
+                dense[j + one + q] -= values[row + q] * value
+        for q in range(length):
+            x[columns[start + q]] = dense[q + one]
+    for s in range(len(panels) - 2, -1, -1):
+        top, stop = panels[s], panels[s + 1]
+        start, length = starts[top], starts[top + one] - starts[top]
+        for q in range(stop - top - one, length):
+            dense[q + one] = x[columns[start + q]]
+        for done in range(stop - top):
+            j = stop - top - one - done
+            total, row = x[top + j] * values[count + count + top + j], second + starts[top + j]
+            for q in range(length - j):
+                total -= values[row + q] * dense[j + one + q]
+            dense[j] = x[top + j] = solution[order[top + j], 0] = total
     return solution
 
 
@@ -201,8 +226,8 @@ def solve(
 def sweep(
     starts: np.ndarray,
     columns: np.ndarray,
-    row_order: np.ndarray,
-    column_order: np.ndarray,
+    order: np.ndarray,
+    panels: np.ndarray,
     factors: np.ndarray,
     link_starts: np.ndarray,
     link_columns: np.ndarray,
@@ -219,6 +244,6 @@ def sweep(
             link = links[max(n, known) % len(links)]
             accumulate(link_starts, link_columns, link, x[known], x[n], -1.0, transpose, steps < 0)
         data = factors[n % len(factors)]
-        solution = solve(starts, columns, row_order, column_order, data, x[n], transpose)
+        solution = _solve_one(starts, columns, order, panels, data, x[n], transpose)
         for i in range(len(solution)):
             x[n, i, 0] = solution[i, 0]

@@ -117,7 +117,9 @@ def in_order(roots: Iterable[Node], stop: Iterable[Node] = ()) -> Iterator[Node]
 
 def _tabulated(roots: list[Node], cells: int) -> dict[Node, Node]:
     """A `load` for each largest subexpression that reads no input and is slow to compute."""
-    varying, slow, chosen = set(), set(), []
+    varying: set[Node] = set()
+    slow: set[Node] = set()
+    chosen = []
     for node in in_order(roots):
         if node.op in ("gather", "multiplier", "scatter") or varying.intersection(node.args):
             varying.add(node)

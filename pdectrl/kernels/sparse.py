@@ -16,7 +16,7 @@ Entries = tuple[np.ndarray, np.ndarray]
 
 
 class Pattern:
-    """Where the entries (rows, columns) lie in CSR order. Those with an index of -1 are left out."""
+    """Where the entries (rows, columns) lie in CSR order. Any with an index of -1 is left out."""
 
     def __init__(self, shape: tuple[int, int], entries: Sequence[Entries]) -> None:
         matrix = sp.csr_array(shape, dtype=bool)

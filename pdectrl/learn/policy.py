@@ -52,8 +52,8 @@ class Signature:
         for name, entry in self.observed.items():
             if name not in obs:
                 raise InputError(
-                    f"The policy observes {list(self.observed)}, but {name!r} is missing. Run it on "
-                    "a problem with the sensors and parameters that it was trained on."
+                    f"The policy observes {list(self.observed)}, but {name!r} is missing. Run it "
+                    "on a problem with the sensors and parameters that it was trained on."
                 )
             value = np.asarray(obs[name], float)
             table = value.reshape(-1, 1) if entry.is_plain else np.atleast_2d(value)

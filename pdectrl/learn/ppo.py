@@ -79,6 +79,8 @@ def _policy(agent: PPO, env: VecNormalize, features: Features, signature: Signat
 
 
 class _Shift(torch.nn.Module):
+    shift: torch.Tensor
+
     def __init__(self, shift: torch.Tensor) -> None:
         super().__init__()
         self.register_buffer("shift", shift)

@@ -36,7 +36,7 @@ class Session:
         return self._total
 
     def offer(self, steps: int, snapshot: Callable[[], Policy]) -> None:
-        """Now and then, and at the end, score the learner's policy and keep it if it is the best."""
+        """Now and then, and at the end, score the policy and keep it if it is the best."""
         self._bar.update(min(steps, self._total) - self._bar.n)
         if steps < self._total * min(len(self._curve) / _CHECKS, 1):
             return

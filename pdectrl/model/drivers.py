@@ -75,7 +75,7 @@ class Agent:
             self._state = None
             getattr(self._agent, "reset", lambda: None)()
         vectors = interface.vectors(episode)
-        memory = {} if self._state is None else {"state": self._state}
+        memory: dict[str, Any] = {} if self._state is None else {"state": self._state}
         actions, self._state = self._agent.predict(
             vectors if self.batched else vectors[0], deterministic=True, **memory
         )
@@ -128,8 +128,8 @@ def driver_of(controls: Any) -> Feedback | Agent | Schedule:
     if callable(controls):
         return Feedback(controls)
     raise InputError(
-        f"Cannot take controls from {controls!r:.80}. Give a dict such as {{'u': array}}, a policy, "
-        "a result, or None for no control."
+        f"Cannot take controls from {controls!r:.80}. Give a dict such as {{'u': array}}, a "
+        "policy, a result, or None for no control."
     )
 
 
@@ -217,7 +217,7 @@ def _regridded(result: Result, control: ControlVariable, episode: Episode, exten
     edges = np.where(abs(edges - edges.round()) < 1e-9, edges.round(), edges)
     if not extend and (edges.min() < 0 or edges.max() > source.steps):
         raise InputError(
-            f"The result's controls span {source.horizon:g} from t = {result.params.get('t', 0):g}, "
+            f"The result's controls span {source.horizon:g} from t = {result.times[0]:g}, "
             f"but are needed from {times.min():g} to {times.max():g}. Match the horizon and 't'."
         )
     index = np.clip(np.floor(edges), 0, source.steps - 1).astype(int)

@@ -101,7 +101,7 @@ class Episode:
 
     def step(self, controls: np.ndarray) -> np.ndarray:
         """Hold the controls over one step, and give its cost. The first step fixes static ones."""
-        model, cost = self.model, 0.0
+        model, cost = self.model, np.zeros(controls.shape[1])
         if self._has_static and self.steps == 0:
             self.restart(controls)
         elif self._has_static:
@@ -109,13 +109,13 @@ class Episode:
         z, self.violations = self.z, {}
         for _ in range(model.problem.substeps):
             self.substep(controls)
-            cost = cost + model.running_cost(z, self._matrices[model.running_cost])[0]
+            cost += model.running_cost(z, self._matrices[model.running_cost])[0]
             if model.path.size:
                 rows = model.path(z, self._matrices[model.path])
                 for name, excess in model.path_limits.violations(rows).items():
                     self.violations[name] = np.maximum(excess, self.violations.get(name, 0.0))
         if self.done:
-            cost = cost + model.final_cost(z)[0]
+            cost += model.final_cost(z)[0]
             self.violations |= model.final_limits.violations(model.terminal(z))
         if not np.isfinite(cost).all():
             reason = (

@@ -81,7 +81,7 @@ class System:
             return
         owner = np.full((state.space.nodes, state.components), -1)
         for entry, (group, parts) in enumerate(state.dirichlet):
-            given = [part is not None for part in parts]
+            given = np.array([part is not None for part in parts])
             owner[np.ix_(state.space.nodes_on(group), given)] = entry
         rows, pinned = self.layout.rows[state, "test"], owner.ravel() >= 0
         self.layout.rows[state, "test"] = np.where(pinned, -1, rows)

@@ -65,7 +65,7 @@ def draw(problem: Problem, rng: np.random.Generator, count: int) -> list[dict[st
 def draw_noise(
     model: Model, instances: Sequence[Instance], rng: np.random.Generator
 ) -> np.ndarray | None:
-    """[step, row, instance], with NaN where an instance fixes the parameter. Step 0 is the start."""
+    """[step, row, instance], NaN where an instance fixes the parameter. Step 0 is the start."""
     parameters = [p for p in model.problem.parameters if p.each_step]
     if not parameters:
         return None
@@ -151,8 +151,8 @@ class _Filler:
             rows[:, given] = self._given(variable, given)
         if not np.isfinite(rows).all():
             raise InputError(
-                f"The starting value of {name!r} is NaN or infinite somewhere. Check its expression "
-                "for a division by zero, or a root or logarithm outside its domain."
+                f"The starting value of {name!r} is NaN or infinite somewhere. Check its "
+                "expression for a division by zero, or a root or logarithm outside its domain."
             )
         self._done.add(variable)
 

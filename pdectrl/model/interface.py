@@ -58,7 +58,7 @@ def interface_of(problem: Problem) -> Interface:
 
 
 class Interface:
-    """The observation vector holds `fields` in order, then the elapsed fraction if it is `timed`."""
+    """The observation vector holds `fields` in order, then if `timed` the elapsed fraction."""
 
     def __init__(self, problem: Problem) -> None:
         self.model = model = model_of(problem)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import sympy
 
@@ -44,9 +46,7 @@ class Limits:
                 self._add(constraint.name, step.end(value), nodes, lower, upper)
             self.spans[constraint.name] = slice(first, len(self.lower))
 
-    def _add(
-        self, name: str, value: values.Expression, nodes: Nodes | None, *bounds: object
-    ) -> None:
+    def _add(self, name: str, value: values.Expression, nodes: Nodes | None, *bounds: Any) -> None:
         variable = self.outputs.add(name, value, nodes)
         dofs, what = self.outputs.layout.dofs(variable, "test"), f"a bound of constraint {name!r}"
         lower, upper = (

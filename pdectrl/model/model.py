@@ -72,7 +72,13 @@ class Model:
         self.constants = [v for v in auxiliaries.variables.values() if not v.changes]
         self._lay_out()
         self.clock = Clock(self.layout, self.space)
-        parts = [dynamics, running, final, self.path_limits.outputs, self.final_limits.outputs]
+        parts: list = [
+            dynamics,
+            running,
+            final,
+            self.path_limits.outputs,
+            self.final_limits.outputs,
+        ]
         rewritten = [(self.clock.rewritten(p.terms), p.layout) for p in [*parts, start] if p]
         self.varying = slice(self.noise.start, self.layout.size)
         functions = [Function(t, self.layout, rows, problem.mesh) for t, rows in rewritten]
@@ -117,7 +123,7 @@ class Model:
         for control in self.problem.controls:
             span, dofs = self.layout.span(control), self.layout.dofs(control)
             for side, bound in enumerate((control.lower, control.upper)):
-                if values.is_symbolic(bound):
+                if not isinstance(bound, np.ndarray):
                     bound = self.evaluator(bound, control.space)(z)[:, 0]
                 bounds[side, span] = bound[dofs]
             check_bounds(control.name, *bounds[:, span])

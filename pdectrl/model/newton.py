@@ -16,7 +16,7 @@ from pdectrl.kernels.sparse import Matrices
 # The estimated error at which to stop, relative to each state's size.
 _TOLERANCE = 1e-12
 _FULL_STEPS, _DAMPED_STEPS = 25, 200
-# Where a factorization costs this many solves, the old factors serve while they converge fast.
+# From this fill on, the old factors serve while they converge fast.
 _WORTH_REUSING = 12
 RUNNING, DONE, FAILED = 0, 1, 2
 
@@ -46,8 +46,8 @@ class Equations:
         name = "" if error.unknown is None else f" in {self.layout.owner(error.unknown).name!r}"
         return (
             f"the system is singular{name}. A state may lack a boundary condition (a stationary "
-            "field or a pressure needs one value fixed), a coefficient may be zero, or the elements "
-            "may be an unstable pair (use degree 2 for velocity and 1 for pressure)"
+            "field or a pressure needs one value fixed), a coefficient may be zero, or the "
+            "elements may be an unstable pair (use degree 2 for velocity and 1 for pressure)"
         )
 
 
@@ -60,11 +60,11 @@ class Newton:
         self._base = equations.derivative.base(self._matrix)
         self._factors: Inverse | None = None
         constant = equations.derivative.is_constant
-        self._reuses = constant or equations.solver.solves_per_factorization > _WORTH_REUSING
+        self._reuses = constant or equations.solver.fill > _WORTH_REUSING
         self._checked = False
 
     def __call__(self, z: np.ndarray) -> dict[int, str]:
-        """Replace the guess in `z` with the solution. Gives the reason for each member that fails."""
+        """Replace the guess in `z` with the solution. Gives the reason for each failure."""
         equations, guess = self._equations, z[self._equations.unknowns].copy()
         try:
             status = self._iterate(z, _FULL_STEPS, damped=False)
@@ -88,8 +88,8 @@ class Newton:
         residual, jacobian = self._linearize(z)
         if not (np.isfinite(residual).all() and np.isfinite(jacobian.data).all()):
             return (
-                "the form or its derivative is NaN or infinite. The solution may have blown up, or a "
-                "root, logarithm or division has left its domain; check `initial` and the controls"
+                "the form or its derivative is NaN or infinite. The solution may have blown up, or "
+                "a root, logarithm or division has left its domain; check the start and controls"
             )
         if reason := self._singularity(jacobian):
             # It may be singular only at this guess, as the slope of y**3 is at zero.
@@ -193,7 +193,7 @@ def _update(
     status: np.ndarray,
     sizes: np.ndarray,
 ) -> tuple[int, int, float]:
-    """Step the members that are running. Gives how many still run, how many failed, the worst rate."""
+    """Step the running members. Gives how many still run, how many failed, and the worst rate."""
     width = uint64(z.shape[1])
     work = np.zeros((4, z.shape[1]))
     for block in range(len(blocks) - 1):

@@ -101,6 +101,7 @@ class Descent:
                     f"{limit} iterations were not enough. Raise `max_iterations`, give a `guess`, "
                     "or add a small cost on the control"
                 )
+            before = self.point.value
             part = self._search(step)
             if part == 0:
                 # What rounding hides cannot be gained, and does not matter.
@@ -110,11 +111,15 @@ class Descent:
                     "no step lowers the cost as its gradient predicts. The cost or the form may "
                     "have a kink or a jump at this point (abs, max_value, conditional): smooth it"
                 )
+            # A quadratic that gave what was predicted needs no second look.
+            error = abs(before - self.point.value - step.gain)
+            if exact and step.complete and not self._bounded and error <= tolerance * self.scale():
+                return
             length = part * self._norm(step.direction)
             radius = max(radius, 4 * length) if part == 1 else 4 * length
 
     def _escape(self, free: np.ndarray, tolerance: float) -> bool:
-        """Leave a saddle point. Symmetry can hide the way down from the gradient, not from noise."""
+        """Leave a saddle point. Symmetry hides the way down from the gradient, not from noise."""
         if self._is_quadratic and self.iterations:
             return False
         point, noise = self.point, np.random.default_rng(0).normal(size=len(free))

@@ -47,7 +47,8 @@ class Sizes:
 
 
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    start, history = _start(horizon, guess), []
+    start = _start(horizon, guess)
+    history: list[float] = []
     with progress("direct") as bar:
 
         def attempt(

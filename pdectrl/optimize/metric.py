@@ -14,8 +14,8 @@ from pdectrl.assembly.terms import Term
 from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.measures import Functional, Measure, ds, dx
 from pdectrl.forms.symbols import ControlVariable
-from pdectrl.kernels.linear import Solver
-from pdectrl.kernels.sparse import Matrices, Pattern
+from pdectrl.kernels.lu import Elimination
+from pdectrl.kernels.sparse import Pattern
 from pdectrl.model.model import Model
 from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
@@ -91,11 +91,10 @@ class _Block:
         matrix = sp.coo_array(matrix + sp.diags_array(lift))
         matrix.sum_duplicates()
         pattern = Pattern(matrix.shape, [matrix.coords])
-        self._factors = Solver(pattern).quick(Matrices(pattern, matrix.data.reshape(-1, 1)))
+        elimination = Elimination(pattern)
+        self._factors = elimination.factorize_alone(matrix.data)
         if (self._factors.data[-len(diagonal) :] <= 0).any():
-            self._factors = Solver(pattern).quick(
-                Matrices(pattern, (matrix.data * (matrix.row == matrix.col)).reshape(-1, 1))
-            )
+            self._factors = elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
         self.diagonal = self.diagonal * (diagonal + lift)[:, None]
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdectrl.errors import InputError
+from pdectrl.errors import InputError, StepError
 from pdectrl.forms import values
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import as_list, generator
@@ -98,15 +98,25 @@ def taylor_test(
     flat, direction = np.asarray(flat, float), np.asarray(direction, float)
     value, gradient = target.value_and_grad(flat)
     slope, curvature = gradient @ direction, direction @ target.hessp(flat, direction)
-    steps = 0.5 ** np.arange(1, 15)
-    found = np.array([target.value(flat + step * direction) for step in steps])
+    # The larger error of the two sides, so that terms of odd and even order cannot cancel.
+    steps = np.outer(0.5 ** np.arange(1, 13), [1, -1])
+    found = np.array([[_value(target, flat + step * direction) for step in pair] for pair in steps])
     first = found - value - steps * slope
-    noise = 1e-11 * (abs(found) + abs(value))
+    noise = 1e-11 * (abs(found).max(axis=1) + abs(value))
     errors = (first, first - steps**2 * curvature / 2)
-    return TaylorOrders(*(_order(abs(error), noise) for error in errors))
+    return TaylorOrders(*(_order(abs(error).max(axis=1), noise) for error in errors))
+
+
+def _value(target: Objective, flat: np.ndarray) -> float:
+    try:
+        return target.value(flat)
+    except StepError:
+        return np.nan
 
 
 def _order(errors: np.ndarray, noise: np.ndarray) -> float:
     """At the smallest steps whose errors stand clear of rounding."""
+    if np.isnan(errors[-2:]).any():
+        raise InputError("The problem has no solution this far along `direction`. Shorten it.")
     clear = np.flatnonzero((errors[:-1] > noise[:-1]) & (errors[1:] > noise[1:]))
     return float(np.log2(errors[clear[-1]] / errors[clear[-1] + 1])) if len(clear) else np.inf

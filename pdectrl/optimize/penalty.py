@@ -60,7 +60,8 @@ class Augmented:
 
     def distances(self) -> tuple[dict[str, float], float]:
         """How far each constraint is from being met, and what that is worth in cost."""
-        largest, worth = {}, 0.0
+        largest: dict[str, float] = {}
+        worth = 0.0
         for penalty, force in zip(self.penalties, self.forces, strict=True):
             # Zero where a row is feasible, and on its bound if it has a multiplier.
             distance = abs(force - penalty.multipliers) / penalty.stiffness

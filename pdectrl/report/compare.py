@@ -109,7 +109,7 @@ def compare(
     model, rng = model_of(problem), generator(seed)
     if not isinstance(policies, Mapping):
         raise InputError("Give the policies by name, as in compare(problem, {'ppo': policy}).")
-    if isinstance(instances, Integral) and instances > 0:
+    if isinstance(instances, Integral) and int(instances) > 0:
         instances = draw(problem, rng, int(instances))
     instances = as_list(instances)
     noise, runs = draw_noise(model, instances, rng), {}
@@ -120,10 +120,10 @@ def compare(
             results = run(model, driver, instances, noise, keep)
         except StepError as error:
             raise StepError(f"Policy {name!r} failed. {error}") from None
-        worst = [max(result.violations.values(), default=0.0) for result in results]
+        worst = np.array([max(result.violations.values(), default=0.0) for result in results])
         runs[name] = (
             np.array([result.cost for result in results]),
-            np.array(worst),
+            worst,
             driver.read_truth,
         )
     optimal = _optima(problem, instances) if optimum else None
