@@ -65,17 +65,22 @@ from pdectrl.forms.operators import (
     tr,
     transpose,
 )
-from pdectrl.forms.symbols import Control, Data, Parameter, State
+from pdectrl.forms.symbols import Control, Data, Parameter, State, coarse
+from pdectrl.learn.iteration import policy_iteration
 from pdectrl.loader import gallery, load_problem
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import simulate
 from pdectrl.model.steady import steady
+from pdectrl.optimize.controllability import controllability
+from pdectrl.optimize.feedback import lqr
+from pdectrl.optimize.linearize import linearize
 from pdectrl.optimize.objective import objective, taylor_test
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
 from pdectrl.report.compare import compare
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.mesh import Mesh, box, interval, periodic, rectangle
+from pdectrl.spaces.wavelets import Wavelets
 
 if TYPE_CHECKING:
     from pdectrl.envs.make import make_env, make_vec_env
@@ -84,7 +89,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
-    "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
+    "Identity", "Wavelets", "coarse", "controllability", "linearize", "lqr", "policy_iteration", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
     "PdectrlError", "Problem", "Result", "State", "StepError", "acos", "as_matrix", "as_vector",
     "asin", "at", "atan", "atan2", "box", "by_region", "compare", "conditional", "cos", "cosh",
     "cross", "curl", "det", "div", "dot", "ds", "dx", "eq", "erf", "exp", "gallery", "ge", "grad",

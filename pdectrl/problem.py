@@ -22,13 +22,14 @@ from pdectrl.forms.leaves import Difference, Variable, leaves_in, variables_in
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.schemes import SCHEMES
 from pdectrl.forms.symbols import (
+    Coarse,
     ControlVariable,
     ParameterVariable,
     StateVariable,
     Symbol,
     check_name,
 )
-from pdectrl.spaces.mesh import Mesh
+from pdectrl.spaces.cube import holds
 
 T = TypeVar("T")
 
@@ -122,15 +123,19 @@ class Problem:
         return [v for v in self.variables.values() if isinstance(v, ParameterVariable)]
 
     @cached_property
-    def mesh(self) -> Mesh | None:
+    def mesh(self) -> Any:
         fields = [(v.name, v.space.mesh) for v in self.variables.values() if v.space]
-        for name, mesh in fields[1:]:
-            if mesh != fields[0][1]:
+        if not fields:
+            return None
+        # Wavelets of several levels share the cells of the finest.
+        first, finest = max(fields, key=lambda field: getattr(field[1], "level", 0))
+        for name, mesh in fields:
+            if not holds(finest, mesh):
                 raise DeclarationError(
-                    f"{fields[0][0]!r} and {name!r} are on different meshes. Build every space on "
-                    "one mesh; values from another go in Data(values, space)."
+                    f"{first!r} and {name!r} are on different meshes. Build every space on one "
+                    "mesh; values from another go in Data(values, space)."
                 )
-        return fields[0][1] if fields else None
+        return finest
 
     def expressions(self) -> Iterator[tuple[str, values.Expression]]:
         """Every expression in the declaration, with what it is."""
@@ -190,7 +195,10 @@ class Problem:
             yield "prior", tuple(dict(instance) for instance in listed)
 
     def _check_settings(self) -> None:
-        if not isinstance(self.horizon, Real) or not 0 < float(self.horizon) < math.inf:
+        if (
+            not (isinstance(self.horizon, Real) or getattr(self.horizon, "is_comparable", False))
+            or not 0 < float(self.horizon) < math.inf
+        ):
             raise DeclarationError(f"`horizon` must be a positive number, not {self.horizon!r}.")
         object.__setattr__(self, "horizon", float(self.horizon))
         for name in ("steps", "substeps"):
@@ -219,6 +227,13 @@ class Problem:
     def _check_expressions(self) -> None:
         for what, expression in self.expressions():
             checks.check_expression(expression, what, self.mesh)
+            if not what.startswith("sensor") and any(
+                isinstance(v, Coarse) for v in variables_in(expression)
+            ):
+                raise DeclarationError(
+                    f"coarse may stand only in a sensor, not in {what}. For a coarse control, "
+                    "declare it on Wavelets of a lower level."
+                )
             if what != "the form":
                 checks.check_no_test(expression, what)
             if what in ("the form", "the running cost", "the final cost"):
@@ -249,6 +264,8 @@ class Problem:
 
 def unknown(name: Any, known: Iterable[str], kind: str) -> str:
     """The message for a name that is not among those known."""
+    if not isinstance(name, str):
+        return f"Give the {kind} as text, such as {str(name)!r}, not as {type(name).__name__}."
     close = difflib.get_close_matches(str(name), known := list(known), 1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return f"Unknown {kind}: {name!r}.{hint} Use one of {known}."

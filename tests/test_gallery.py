@@ -18,6 +18,7 @@ SMALL = {
     "poisson": {"cells": 8, "limit": 15},
     "reaction_diffusion": {"cells": 5, "steps": 15},
     "state_constraint": {"steps": 25},
+    "wavelet_heat": {"level": 4, "steps": 10},
     "wave": {"cells": 8, "steps": 20},
 }
 

@@ -299,3 +299,37 @@ def test_a_speed_has_a_slope_at_rest():
     assert pc.simulate(pc.Problem(form=form, horizon=1, steps=1))["u"][1, :2] == pytest.approx(
         [0.6, 0.8]
     )
+
+
+def test_arrays_and_lists_take_part_as_vectors():
+    V = pc.Lagrange(pc.rectangle(2, 2), 2, shape=(2,))
+    x, c = V.x, np.array([0.3, 0.6])
+    u = pc.State("u", V, initial=pc.as_vector([x[0] * x[1], 3 * x[0]]))
+    result = pc.simulate(pc.Problem(form=dot(Dt(u), u.test) * dx, horizon=pc.pi, steps=1))
+    for square in (pc.inner(x - c, x - c), (c - x) ** 2, (x - (0.3, 0.6)) @ (x - list(c))):
+        assert result[square * dx][0] == pytest.approx(2 / 3 - 0.9 + 0.45)
+    assert result[(at(u, (1, 1)) - c) ** 2][0] == pytest.approx(0.49 + 5.76)
+    assert result[at(np.array([[0, 1], [1, 0]]) @ u, (1, 1))][0] == pytest.approx([3, 1])
+    assert result[at(dot(grad(u)[1], c) + grad(u)[0][1] + dot(c, grad(u)[1, :]), (1, 1))][
+        0
+    ] == pytest.approx(2.8)
+    sides = ds("left") + ds("right", metadata={}, domain=V.mesh)
+    assert result[pc.det(grad(u)) * sides][0] == pytest.approx(-3)
+    assert list(result) == ["u"]
+
+
+def test_an_algebraic_component_of_a_vector():
+    y = pc.State("y", pc.Lagrange(pc.interval(2), 1, (2,)), initial=[1, 0])
+    form = ((Dt(y[0]) + y[1]) * y.test[0] + (y[1] - y[0]) * y.test[1]) * dx
+    result = pc.simulate(pc.Problem(form=form, horizon=1, steps=40, scheme="crank_nicolson"))
+    assert result["y"][:, 1] == pytest.approx(np.exp(-result.times), abs=1e-4)
+
+
+def test_an_equation_without_dt_holds_at_the_end_with_data_and_restarts_exactly():
+    y, w, u = pc.State("y"), pc.State("w"), pc.Control("u")
+    form = (Dt(y) - w) * y.test + (w - pc.Data([0, 1], times=[0, 1]) - u) * w.test
+    problem = pc.Problem(form=form, horizon=1, steps=4, scheme="crank_nicolson")
+    whole = pc.simulate(problem, {"u": 1})
+    assert whole["w"][1:] == pytest.approx(whole.times[1:] + 1)
+    rest = pc.simulate(problem.replace(horizon=0.5, steps=2), whole, whole.state(0.5) | {"t": 0.5})
+    assert rest["y"] == pytest.approx(whole["y"][2:])

@@ -213,7 +213,7 @@ def check(case):
     expected = reference(moved[:count], moved[model.earlier][:count], u, q[0])
     function = model.dynamics.function
     derivative = function.jacobian(span)
-    slope = derivative(z, derivative.base(function.matrix(z))).times(direction)
+    slope = derivative.at(z, function.matrix(z)).times(direction)
     for found, wanted in ((function(z), expected.real), (slope, expected.imag * 1e30)):
         np.testing.assert_allclose(found[:count, 0], wanted, rtol=0, atol=1e-11 * abs(wanted).max())
 

@@ -14,7 +14,9 @@ from pdectrl.errors import InputError
 from pdectrl.forms.leaves import TIME, Leaf, Variable, leaves_in
 from pdectrl.forms.schemes import PROGRESS
 from pdectrl.forms.symbols import DataVariable
+from pdectrl.spaces.cube import holds
 from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.spaces.space import Space
 
 # The rows that say when a substep is. They are the argument of `Clock.values`.
 MOMENT = ((ONE, ""), (TIME, ""), (TIME, "old"), (PROGRESS, ""), (PROGRESS, "old"))
@@ -26,7 +28,7 @@ class Clock:
     A source g(t) f(x) is then linear in its row, so it is integrated once and not at each step.
     """
 
-    def __init__(self, layout: Layout, space: Lagrange | None, with_signals: bool = True) -> None:
+    def __init__(self, layout: Layout, space: Space | None, with_signals: bool = True) -> None:
         self._layout, self._space, self._with_signals = layout, space, with_signals
         self._first = layout.size
         self._local: dict[Variable, DataVariable] = {}
@@ -105,16 +107,16 @@ def _is_signal(expression: sympy.Basic) -> bool:
     return timed and isinstance(expression, sympy.Expr)
 
 
-def _moved(data: DataVariable, onto: Lagrange | None) -> DataVariable:
+def _moved(data: DataVariable, onto: Space | None) -> DataVariable:
     space = data.space
-    if space is None or onto is None or space.mesh == onto.mesh:
+    if space is None or onto is None or holds(onto.mesh, space.mesh):
         return data
     target = Lagrange(onto.mesh, space.degree and max(space.degree, onto.degree), space.shape)
     samples = transferred(data.samples, space, target)
     return replace(data, space=target, samples=samples, identity=data.identity + " moved")
 
 
-def transferred(values: np.ndarray, source: Lagrange, target: Lagrange) -> np.ndarray:
+def transferred(values: np.ndarray, source: Space, target: Space) -> np.ndarray:
     """Fields along the last axis, interpolated onto another space."""
     if source == target:
         return values
@@ -123,7 +125,7 @@ def transferred(values: np.ndarray, source: Lagrange, target: Lagrange) -> np.nd
     moved = (matrix @ by_node.reshape(source.nodes, -1)).reshape(
         target.nodes, -1, source.components
     )
-    return moved.transpose(1, 0, 2).reshape(*values.shape[:-1], target.size)
+    return target.from_values(moved.transpose(1, 0, 2).reshape(*values.shape[:-1], target.size))
 
 
 def sample(data: DataVariable, start: np.ndarray, end: np.ndarray) -> np.ndarray:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import sympy
 
 from pdectrl.assembly.clock import MOMENT, Clock
-from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.tensor import function_of
 from pdectrl.assembly.terms import Auxiliaries, Nodes, Term
 from pdectrl.forms.leaves import Variable, variables_in
-from pdectrl.forms.measures import Measure, spatial_leaves
-from pdectrl.forms.symbols import DataVariable
+from pdectrl.forms.measures import Measure, dx, spatial_leaves
+from pdectrl.forms.symbols import Coarse, DataVariable
 from pdectrl.forms.values import Expression, components
-from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.spaces.space import Space
+
+_SMALL = 2**12
 
 
 class Outputs:
@@ -25,14 +28,17 @@ class Outputs:
         self.layout, self._auxiliaries = Layout(), auxiliaries
         self.terms: list[Term] = []
 
-    def add(self, name: str, value: Expression, nodes: Nodes | None = None) -> Variable:
+    def add(self, name: str, value: Expression, where: Nodes | Space | None = None) -> Variable:
+        """With a space, the rows are the integrals against its functions."""
         parts = components(value)
         shape = (len(parts),) if isinstance(value, sympy.MatrixBase) else ()
-        space = Lagrange(nodes.space.mesh, nodes.space.degree, shape) if nodes else None
-        variable = Variable(name, space, shape)
+        nodes = where if isinstance(where, Nodes) else None
+        space = where.space if isinstance(where, Nodes) else where
+        variable = Variable(name, space.with_shape(shape) if space else None, shape)
         self.layout.add(variable, "test", dofs_at(nodes.nodes, len(parts)) if nodes else None)
         for part, test in zip(parts, variable.leaves("test"), strict=True):
-            self.terms += self._auxiliaries.terms(part * test, nodes)
+            tested = part * test * dx if space and not nodes else part * test
+            self.terms += self._auxiliaries.terms(tested, nodes)
         return variable
 
 
@@ -40,22 +46,29 @@ def dofs_at(nodes: np.ndarray, count: int) -> np.ndarray:
     return (nodes[:, None] * count + np.arange(count)).ravel()
 
 
-def nodes_of(space: Lagrange, region: Measure | None = None) -> Nodes:
+def nodes_of(space: Any, region: Measure | None = None) -> Nodes:
     if region is None:
         return Nodes(space, np.arange(space.nodes))
-    if region.kind == "ds":
+    mesh = space.mesh
+    if region.kind == "dx":
+        cells = mesh.cells_in(region.group)
+    elif space.degree == 0:
+        cells = np.unique(mesh.sides_in(region.group) // len(mesh.cell.facets))
+    else:
         return Nodes(space, space.nodes_on(region.group))
-    cells = space.mesh.cells_in(region.group)
     return Nodes(space, space.nodes_of_cells(cells), cells)
 
 
-def natural_space(value: Expression, default: Lagrange | None) -> Lagrange | None:
+def natural_space(value: Expression, default: Space | None) -> Space | None:
     """The space at whose nodes a field is evaluated: that of its highest degree."""
     if not (leaves := spatial_leaves(value)):
         return None
     fields = [v for v in variables_in(sympy.Tuple(*leaves)) if not isinstance(v, DataVariable)]
-    spaces = [variable.space for variable in fields if variable.space]
-    return max(spaces, key=lambda space: space.degree, default=default)
+    return finest(variable.space for variable in fields) or default
+
+
+def finest(spaces: Iterable[Space | None]) -> Space | None:
+    return max(filter(None, spaces), key=lambda s: (getattr(s, "level", 0), s.degree), default=None)
 
 
 class Evaluator:
@@ -63,9 +76,9 @@ class Evaluator:
 
     def __init__(
         self,
-        items: Sequence[tuple[Expression, Nodes | None]],
+        items: Sequence[tuple[Expression, Nodes | Space | None]],
         layout: Layout,
-        space: Lagrange | None,
+        space: Space | None,
     ) -> None:
         mesh = space.mesh if space else None
         self._given = layout.size
@@ -75,6 +88,14 @@ class Evaluator:
         variables = [outputs.add("value", *item) for item in items]
         self.spans = [outputs.layout.span(variable, "test") for variable in variables]
         self.size = outputs.layout.size
+        # A coarse part is a map of its field's numbers, so it has rows of its own.
+        found = variables_in(sympy.Tuple(*(value for value, _ in items)))
+        self._coarse = [(v, layout.span(v.of)) for v in found if isinstance(v, Coarse)]
+        for variable, _ in self._coarse:
+            layout.add(variable)
+        # On a small mesh quadrature is fast, and it keeps the digits of a small difference.
+        large = mesh is not None and mesh.ncells > _SMALL
+        fixed = 0 if large or any(isinstance(where, Space) for _, where in items) else None
         self._clock = Clock(layout, space, with_signals=False)
         terms = self._clock.rewritten(outputs.terms)
         inner = self._clock.rewritten([auxiliaries.definition(f) for f in auxiliaries.variables])
@@ -82,14 +103,19 @@ class Evaluator:
         for variable, term in zip(auxiliaries.variables.values(), inner, strict=True):
             own = Layout()
             own.add(variable, "test")
-            self._inner.append((layout.add(variable), Function([term], layout.copy(), own, mesh)))
-        self._function = Function(terms, layout, outputs.layout, mesh)
+            self._inner.append(
+                (layout.add(variable), function_of([term], layout.copy(), own, mesh, fixed))
+            )
+        self._function = function_of(terms, layout, outputs.layout, mesh, fixed)
         self._size = layout.size
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         if self._size > self._given:
             timed = self._clock.values(z[self._moment])
-            z = np.vstack([z[: self._given], timed, np.zeros((len(self._inner), z.shape[1]))])
+            coarse = [variable.truncated(z[source]) for variable, source in self._coarse]
+            z = np.vstack(
+                [z[: self._given], *coarse, timed, np.zeros((len(self._inner), z.shape[1]))]
+            )
             for span, function in self._inner:
                 z[span] = function(z)
         return self._function(z)

@@ -42,7 +42,6 @@ class Function:
             linear.append(Term(known.linear, term.domain))
             rest.append(Term(parts.rest, term.domain))
         self._rest = self._integrands(rest)
-        self.is_linear = not self._rest
         self._assemble_linear(self._integrands(linear[::2]), self._integrands(linear[1::2]))
         self._derivatives: dict[tuple, Derivative] = {}
         self._last: tuple[np.ndarray, Matrices] | None = None
@@ -107,6 +106,11 @@ class Function:
     def _remainder(self) -> Program:
         return Program(_vector(integrand) for integrand in self._rest)
 
+    def degree(self, span: slice) -> float:
+        """As a polynomial in a span of the input. It is infinite if it is not one."""
+        linear = ((self.pattern.columns >= span.start) & (self.pattern.columns < span.stop)).any()
+        return max([float(linear), *(integrand.degree(span) for integrand in self._rest)])
+
     def jacobian(self, span: slice, with_value: bool = False) -> Derivative:
         """The derivative by a span of the input. `with_value` computes N in the same pass."""
         key = ("jacobian", span.start, span.stop, with_value)
@@ -118,6 +122,8 @@ class Function:
             rows, columns = self.pattern.entries
             linear = rows, np.where(columns < span.stop, columns - span.start, -1)
             self._derivatives[key] = Derivative(shape, blocks, linear, values)
+            # A jump has no slope, but the function is not linear across it.
+            self._derivatives[key].is_constant &= not any(i.degree(span) for i in self._rest)
         return self._derivatives[key]
 
     def hessian(self, span: slice) -> Derivative:
@@ -142,6 +148,7 @@ class Derivative:
     ) -> None:
         self.pattern = Pattern(shape, _entries(blocks) + ([linear] if linear else []))
         self.is_constant = not any(blocks)
+        self.is_zero = not self.pattern.size
         self.varies = any(block.varies for group in blocks for block in group)
         places = self.pattern.find(*linear) if linear else np.zeros(0, int)
         self._taken = np.flatnonzero(places >= 0)
@@ -160,12 +167,14 @@ class Derivative:
         data[self._places] = matrix.data[self._taken]
         return shared(data)
 
-    def __call__(self, z: np.ndarray, base: np.ndarray) -> Matrices:
+    def at(self, z: np.ndarray, matrix: Matrices) -> Matrices:
+        """A Jacobian, given the function's A."""
+        base = self.base(matrix)
         if self.is_constant:
             return Matrices(self.pattern, base)
-        data = np.empty((self.pattern.size, z.shape[1]))
-        data[:] = base
-        return Matrices(self.pattern, self._program(z, data))
+        out = np.zeros((self._offset + self.pattern.size, z.shape[1]))
+        out[self._offset :] = base
+        return Matrices(self.pattern, self._program(z, out)[self._offset :])
 
     def with_value(
         self, z: np.ndarray, base: np.ndarray, matrix: Matrices
@@ -182,7 +191,9 @@ class Derivative:
         if not self.varies and (multipliers := shared(multipliers)).shape[1] == 1:
             z = z[:, :1].copy()
         data = np.zeros((self.pattern.size, z.shape[1]))
-        return Matrices(self.pattern, self._program(z, data, multipliers))
+        self._program(z, data, multipliers)
+        # At the edge of a domain, as for u**1.5 at zero, no curvature serves better than infinity.
+        return Matrices(self.pattern, np.nan_to_num(data, copy=False, posinf=0.0, neginf=0.0))
 
 
 def _vector(integrand: Integrand) -> list[Output]:

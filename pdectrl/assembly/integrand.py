@@ -15,10 +15,11 @@ from pdectrl.errors import DeclarationError
 from pdectrl.forms.leaves import Leaf
 from pdectrl.forms.measures import Measure, Region
 from pdectrl.forms.symbols import ControlVariable, DataVariable, ParameterVariable
+from pdectrl.kernels.program import in_order
 from pdectrl.kernels.tape import Node, Tape, Value
 from pdectrl.spaces.coordinates import H
-from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.patches import Patch, coordinate_field
+from pdectrl.spaces.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,21 @@ class Integrand:
     def within(self, span: slice) -> list[Slot]:
         """The slots of the variables in a span of the input."""
         return [s for s in self.slots if not s.is_test and span.start <= s.index.max() < span.stop]
+
+    def degree(self, span: slice) -> float:
+        """As a polynomial in a span of the input. It is infinite if it is not one."""
+        mask = sum(slot.node.leaves for slot in self.within(span))
+        degrees: dict[Value, float] = {}
+        leaves = {slot.node for slot in self.slots}
+        for node in in_order([self._value] if isinstance(self._value, Node) else [], stop=leaves):
+            found = [degrees[arg] for arg in node.args if node not in leaves]
+            if node in leaves or not node.leaves & mask:
+                degrees[node] = float(bool(node.leaves & mask))
+            elif node.op in ("add", "affine") or (node.op == "where" and not found[0]):
+                degrees[node] = max(found)
+            else:
+                degrees[node] = sum(found) if node.op == "multiply" else np.inf
+        return degrees.get(self._value, 0.0)
 
     def blocks(self, *arguments: list[Slot]) -> Iterator[Block]:
         """The derivative by one slot from each list, integrated against their basis functions."""
@@ -156,12 +172,12 @@ class Integrand:
                 self._made[key] = self._slot(leaf, along)
         return self._made[key]
 
-    def _known(self, space: Lagrange, nodal: np.ndarray, along: tuple[int, ...]) -> Value:
+    def _known(self, space: Space, nodal: np.ndarray, along: tuple[int, ...]) -> Value:
         assert self._patch is not None
         used, table = _table(space, self._patch, along)
         if not len(used):
             return 0.0
-        values = nodal[space.cell_nodes[used][:, self._patch.cells]]
+        values = nodal[space.local_nodes(self._patch, used)]
         return self._linear(table.T, Node(self._tape, "load", (), values, len(used)))
 
     def _slot(self, leaf: Leaf, along: tuple[int, ...]) -> Value:
@@ -171,10 +187,12 @@ class Integrand:
         used, table = np.zeros(1, int), np.ones((1, 1))
         if variable.space and patch:
             used, table = _table(variable.space, patch, along)
+            if not len(used):
+                return 0.0
         key = (variable, leaf.role, leaf.component, used.tobytes())
         if key not in self._sources:
             if variable.space and patch:
-                nodes = variable.space.cell_nodes[used].take(patch.cells, axis=1)
+                nodes = variable.space.local_nodes(patch, used)
             else:
                 nodes = np.zeros((1, len(patch.cells) if patch else 1), int)
             index = rows[leaf.component :: variable.components][nodes]
@@ -191,9 +209,9 @@ class Integrand:
         return node
 
 
-def _table(space: Lagrange, patch: Patch, along: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _table(space: Space, patch: Patch, along: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The basis functions that are not zero at the points; one column if they are constant."""
-    table = space.tabulate(patch.points, along)
+    table = space.table(patch, along)
     table = np.where(abs(table - table.round()) < 1e-13, table.round(), table)
     if (abs(table - table[:, :1]) < 1e-13).all():
         table = table[:, :1]
@@ -204,7 +222,7 @@ def _table(space: Lagrange, patch: Patch, along: tuple[int, ...]) -> tuple[np.nd
 def _reaches(region: Measure, patch: Patch) -> np.ndarray:
     """The cells of a patch in which a field that is confined to a region is not zero."""
     mesh = patch.mesh
-    if patch.pointwise:
+    if patch.pointwise and (patch.rows is not None or region.kind == "ds"):
         return np.ones(len(patch.cells), bool)
     if region.kind == "dx":
         cells = mesh.cells_in(region.group)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy
@@ -16,6 +17,7 @@ from pdectrl.spaces.coordinates import Axis, H
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.patches import Patch
+from pdectrl.spaces.space import Space
 
 # Added to the quadrature degree of an integrand that is not a polynomial, by dimension.
 _GENEROUS = {1: 7, 2: 4, 3: 3}
@@ -25,7 +27,7 @@ _GENEROUS = {1: 7, 2: 4, 3: 3}
 class Nodes:
     """A sum over nodes of a space, each seen from one of `cells`."""
 
-    space: Lagrange
+    space: Any
     nodes: np.ndarray
     cells: np.ndarray | None = None
 
@@ -120,21 +122,32 @@ def merged(terms: list[Term]) -> list[Term]:
     return [Term(sympy.Add(*integrands), domain) for domain, integrands in sums.items()]
 
 
-def patches_of(term: Term, mesh: Mesh | None) -> list[tuple[Patch | None, np.ndarray | None]]:
+Weighted = tuple[Patch | None, np.ndarray | None]
+
+
+def patches_of(term: Term, mesh: Mesh | None) -> list[Weighted]:
     """Where a term is evaluated, with each cell's weight where that is not its measure."""
     domain = term.domain
     if domain is None or mesh is None:
         return [(None, None)]
-    if isinstance(domain, Nodes):
-        if any(map(_jumps, spatial_leaves(term.integrand))) and domain.space.degree:
-            return _means_at_nodes(domain)
-        return [(p, None) for p in patches.node_patches(domain.space, domain.nodes, domain.cells)]
-    if domain.kind == "at":
-        return [(patches.point_patch(mesh, domain.group), None)]
-    degree = quadrature_degree(term.integrand, mesh) if domain.degree is None else domain.degree
-    rule = Lagrange(mesh, degree) if domain.scheme else degree
-    make = patches.cell_patches if domain.kind == "dx" else patches.facet_patches
-    return [(patch, None) for patch in make(mesh, domain.group, rule)]
+    spaces = [variable.space for variable in variables_in(term.integrand) if variable.space]
+    if not isinstance(domain, Nodes):
+        found = _measured(term.integrand, domain, mesh)
+    elif not isinstance(domain.space, Lagrange):
+        found = [domain.space.node_patch(mesh, domain.nodes)]
+    elif any(map(_jumps, spatial_leaves(term.integrand))) and domain.space.degree:
+        return _means_at_nodes(domain, mesh, spaces)
+    else:
+        found = patches.node_patches(domain.space, domain.nodes, domain.cells)
+    return [(part, None) for p in found for part in patches.by_kind(replace(p, mesh=mesh), spaces)]
+
+
+def _measured(integrand: sympy.Expr, measure: Measure, mesh: Mesh) -> list[Patch]:
+    if measure.kind == "at":
+        return [patches.point_patch(mesh, measure.group)]
+    degree = quadrature_degree(integrand, mesh) if measure.degree is None else measure.degree
+    make = patches.cell_patches if measure.kind == "dx" else patches.facet_patches
+    return make(mesh, measure.group, Lagrange(mesh, degree) if measure.scheme else degree)
 
 
 def _jumps(symbol: sympy.Symbol) -> bool:
@@ -144,18 +157,19 @@ def _jumps(symbol: sympy.Symbol) -> bool:
     return bool(symbol.axes) or space is None or space.degree == 0
 
 
-def _means_at_nodes(domain: Nodes) -> list[tuple[Patch | None, np.ndarray | None]]:
+def _means_at_nodes(domain: Nodes, mesh: Mesh, spaces: list[Space]) -> list[Weighted]:
     """What jumps between cells has, at a node, its mean over the cells around it."""
     space = domain.space
-    cells = space.mesh.cells_in(None) if domain.cells is None else domain.cells
+    cells = mesh.cells_in(None) if domain.cells is None else domain.cells
     table = space.cell_nodes[:, cells]
     count = np.bincount(table.ravel())
-    found: list[tuple[Patch | None, np.ndarray | None]] = []
+    found: list[Weighted] = []
     for local, nodes in enumerate(table):
         if (wanted := np.isin(nodes, domain.nodes)).any():
             point = space.reference_nodes[:, [local]]
-            patch = Patch(space.mesh, cells[wanted], point, np.ones(1), pointwise=True)
-            found.append((patch, 1 / count[None, nodes[wanted]]))
+            patch = Patch(mesh, cells[wanted], point, np.ones(1), pointwise=True)
+            parts = patches.by_kind(patch, spaces)
+            found += [(p, 1 / count[None, space.cell_nodes[local, p.cells]]) for p in parts]
     return found
 
 

@@ -52,7 +52,9 @@ class Core:
         episode = self.episode
         if episode is None or episode.done:
             raise ResetNeeded("No episode is running. Call reset() before step().")
-        cost = episode.step(self.interface.controls(actions, self.count))
+        controls, self.episode = self.interface.controls(actions, self.count), None
+        cost = episode.step(controls)
+        self.episode = episode  # A step that fails ends the episode.
         done, endless = episode.done, self.problem.continuing
         return self.interface.vectors(episode), -cost, done and not endless, done and endless
 

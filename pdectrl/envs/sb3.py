@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common import vec_env
 
 from pdectrl.envs.core import Core, params_in
-from pdectrl.model.instances import generator
+from pdectrl.model.instances import draw, generator
 from pdectrl.problem import Problem
 
 
@@ -30,7 +30,9 @@ class VecEnv(vec_env.VecEnv):
         self._reset_options()
         if all(params is None for params in given):
             return self._start(None)
-        return self._start(given[0] if isinstance(given[0], list) else [p or {} for p in given])
+        if isinstance(given[0], list):
+            return self._start(given[0])
+        return self._start([draw(self.problem, self._rng, 1)[0] if p is None else p for p in given])
 
     def _start(self, params: Any) -> np.ndarray:
         seen = self._core.reset(self._rng, params)

@@ -39,6 +39,8 @@ def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> N
     for group in {group for region in regions for group in region.groups}:
         mesh.cells_in(group)
     for measure in {functional.measure for functional in functionals}:
+        if measure.group is None:
+            continue
         if measure.kind == "dx":
             mesh.cells_in(measure.group)
         elif measure.kind == "ds":

@@ -9,8 +9,9 @@ from typing import Any
 import sympy
 
 from pdectrl.errors import DeclarationError
+from pdectrl.shaped import Declared, Shaped
 from pdectrl.spaces.coordinates import Axis, H, N, X
-from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.spaces.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class Variable:
     """What a symbol stands for. Two are the same only if they come from one declaration."""
 
     name: str
-    space: Lagrange | None = None
+    space: Space | None = None
     shape: tuple[int, ...] = ()
     identity: str = field(default_factory=lambda: uuid.uuid4().hex, kw_only=True, repr=False)
 
@@ -48,32 +49,7 @@ class Variable:
         return Shaped(self.leaves(role)) if self.shape else Leaf(self, 0, (), role)
 
 
-class _Declared:
-    """Gives a symbol the attributes of its declaration."""
-
-    __slots__ = ()
-    variable: Variable
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("space", "initial", "dirichlet", "lower", "upper", "scale", "value", "prior"):
-            return getattr(self.variable, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    @property
-    def test(self) -> Leaf | Shaped:
-        if not hasattr(self.variable, "dirichlet"):
-            raise DeclarationError(
-                f"{self.variable.name!r} has no test function, because it is not a State. "
-                "Use the test function of the state whose equation this is."
-            )
-        return self.variable.symbol("test")
-
-    def dx(self, *axes: int) -> Any:
-        """The derivative along the given axes."""
-        return sympy.diff(self, *(X[dimension(self) or 3][axis] for axis in axes))
-
-
-class Leaf(_Declared, sympy.Symbol):
+class Leaf(Declared, sympy.Symbol):
     """One component of a variable, or a derivative of it in space.
 
     `role` is empty for the variable itself and "test" for its test function. A time scheme adds
@@ -84,6 +60,7 @@ class Leaf(_Declared, sympy.Symbol):
     axes: tuple[int, ...]
     component: int
     role: str
+    variable: Variable
 
     def __new__(cls, variable: Variable, component: int, axes: tuple[int, ...], role: str) -> Leaf:
         name = variable.name + (f".{role}" if role else "")
@@ -98,6 +75,11 @@ class Leaf(_Declared, sympy.Symbol):
 
     def _hashable_content(self) -> tuple:
         return self.name, self.variable.identity
+
+    @property
+    def plain(self) -> Leaf:
+        """The component itself, without a role or a derivative."""
+        return Leaf(self.variable, self.component, (), "")
 
     def as_role(self, role: str) -> Leaf:
         return Leaf(self.variable, self.component, self.axes, role)
@@ -123,39 +105,6 @@ class Leaf(_Declared, sympy.Symbol):
             )
         axes = tuple(sorted((*self.axes, symbol.axis)))
         return Leaf(self.variable, self.component, axes, self.role)
-
-
-class Shaped(_Declared, sympy.ImmutableDenseMatrix):
-    """A vector (one column) or a matrix of expressions."""
-
-    @property
-    def variable(self) -> Variable:  # type: ignore[override]
-        first = self[0]
-        if isinstance(first, Leaf) and list(self) == first.variable.leaves():
-            return first.variable
-        raise AttributeError("This vector is an expression, not a declared symbol.")
-
-    def __pow__(self, exponent: Any) -> Any:
-        if exponent != 2:
-            raise DeclarationError("A vector has only the power 2. Take one of dot(u, u) instead.")
-        return sympy.Add(*(entry**2 for entry in self))
-
-    def __mul__(self, other: Any) -> Any:
-        if isinstance(other, sympy.MatrixBase) and self.cols != other.rows:
-            raise DeclarationError("Two vectors cannot be multiplied with *. Use dot or inner.")
-        return super().__mul__(other)
-
-    def __add__(self, other: Any) -> Any:
-        if getattr(other, "shape", ()) == self.shape:
-            return super().__add__(other)
-        if other == 0:
-            return self
-        raise DeclarationError(
-            f"Shapes differ in the sum of {self.tolist()} and {other}. Take a component, as in "
-            "grad(y)[0], or build a vector with as_vector."
-        )
-
-    __radd__ = __add__
 
 
 class Difference(sympy.Function):

@@ -10,7 +10,8 @@ import sympy
 
 from pdectrl.errors import DeclarationError
 from pdectrl.forms import values
-from pdectrl.forms.leaves import GEOMETRY, Leaf, Shaped, Variable, dimension
+from pdectrl.forms.leaves import GEOMETRY, Leaf, Variable, dimension
+from pdectrl.shaped import Shaped
 from pdectrl.spaces.mesh import Mesh
 
 
@@ -27,13 +28,21 @@ class Measure:
     __array_ufunc__, _op_priority = None, 100.0
 
     def __call__(
-        self, group: Any = None, degree: int | None = None, scheme: str | None = None
+        self,
+        group: Any = None,
+        degree: int | None = None,
+        scheme: str | None = None,
+        *,
+        domain: Any = None,
+        metadata: dict[str, Any] | None = None,
     ) -> Measure:
         """Over a group, with a quadrature that is exact to `degree`, or that uses given points.
 
         `scheme="nodal"` takes the nodes of the integrand's highest degree, which lumps the mass
-        matrix. `scheme="vertex"` takes the vertices, as in UFL.
+        matrix. `scheme="vertex"` takes the vertices, as in UFL. UFL's `metadata` may give the
+        degree, and its `domain` is always the problem's mesh.
         """
+        degree = (metadata or {}).get("quadrature_degree", degree)
         groups = group if isinstance(group, tuple | list) else (group,)
         if group is not None and not all(isinstance(g, str | Integral) for g in groups):
             raise DeclarationError(f"A group is a name or a number, not {group!r:.80}.")
@@ -46,8 +55,7 @@ class Measure:
         return replace(self, **{key: value for key, value in changes.items() if value is not None})
 
     def __rmul__(self, integrand: Any) -> values.Expression:
-        groups = self.group if self.kind != "at" and isinstance(self.group, tuple) else [self.group]
-        tags = [_Tag(replace(self, group=group)) for group in groups]
+        tags = [_Tag(replace(self, group=group)) for group in self.groups]
         parts = values.components(values.expression(integrand, "an integrand"))
         integrals = [sympy.Add(*(Functional(part, tag) for tag in tags)) for part in parts]
         return integrals[0] if len(integrals) == 1 else Shaped(integrals)
@@ -55,7 +63,16 @@ class Measure:
     def _misplaced(self, other: Any) -> None:
         raise DeclarationError(f"{self} goes last, after its whole integrand: (a + b) * {self}.")
 
-    __mul__ = __add__ = __radd__ = __sub__ = __rsub__ = __truediv__ = _misplaced
+    def __add__(self, other: Any) -> Measure:
+        if not isinstance(other, Measure) or replace(other, group=self.group) != self:
+            self._misplaced(other)
+        return replace(self, group=(*self.groups, *other.groups))
+
+    @property
+    def groups(self) -> tuple:
+        return self.group if self.kind != "at" and isinstance(self.group, tuple) else (self.group,)
+
+    __mul__ = __radd__ = __sub__ = __rsub__ = __truediv__ = _misplaced
 
     def __repr__(self) -> str:
         return self.kind if self.group is None else f"{self.kind}({self.group!r})"
@@ -63,6 +80,8 @@ class Measure:
     @staticmethod
     def of_group(mesh: Mesh, on: Any) -> Measure:
         """The measure of a subdomain or a boundary group."""
+        if isinstance(getattr(on, "group", on), tuple | list):
+            raise DeclarationError(f"`on` takes one group, not {on!r}. Declare one for each group.")
         if not isinstance(on, Measure):
             kinds = [k for k, g in (("dx", mesh.subdomains), ("ds", mesh.sides)) if on in g]
             if len(kinds) > 1:

@@ -6,8 +6,9 @@ from typing import Any
 import sympy
 
 from pdectrl.errors import DeclarationError
-from pdectrl.forms.leaves import Difference, Shaped, dimension
+from pdectrl.forms.leaves import Difference, dimension
 from pdectrl.forms.values import Expression, expression, scalar
+from pdectrl.shaped import Shaped
 from pdectrl.spaces.coordinates import X
 
 
@@ -44,7 +45,7 @@ def div(value: Any) -> Expression:
     """The divergence; of a matrix, that of each row."""
     field = _shaped(value, "div")
     if field.cols > 1:
-        return Shaped([div(field.row(i).T) for i in range(field.rows)])
+        return Shaped([div(field[i]) for i in range(field.rows)])
     if field.rows > 3 or dimension(field) not in (0, field.rows):
         raise DeclarationError("div needs a vector with one component for each axis of the mesh.")
     return sympy.Add(*(part.diff(x) for part, x in zip(field, X[field.rows], strict=True)))
@@ -91,7 +92,7 @@ def cross(left: Any, right: Any) -> Shaped:
     a, b = _vector(left, "cross"), _vector(right, "cross")
     if a.rows != 3 or b.rows != 3:
         raise DeclarationError("cross needs two vectors of three components.")
-    return Shaped(a.cross(b))
+    return Shaped(sympy.Matrix(a).cross(sympy.Matrix(b)))
 
 
 def transpose(value: Any) -> Shaped:
@@ -111,11 +112,11 @@ def tr(value: Any) -> sympy.Expr:
 
 
 def det(value: Any) -> sympy.Expr:
-    return _square(value, "det").det(method="laplace")
+    return sympy.Matrix(_square(value, "det")).det(method="laplace")
 
 
 def inv(value: Any) -> Shaped:
-    return Shaped(_square(value, "inv").adjugate(method="laplace")) / det(value)
+    return Shaped(sympy.Matrix(_square(value, "inv")).adjugate(method="laplace")) / det(value)
 
 
 def Identity(dim: int) -> Shaped:

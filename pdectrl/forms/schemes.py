@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sympy
 
 from pdectrl.forms.algebra import split
-from pdectrl.forms.leaves import Difference, Variable, leaves_in
+from pdectrl.forms.leaves import Difference, Leaf, Variable, leaves_in
 from pdectrl.forms.symbols import ControlVariable, DataVariable, ParameterVariable, StateVariable
 
 # How far through its step a substep ends; with the role "old", where it starts.
@@ -19,7 +19,7 @@ class Step:
 
     dt: float
     substeps: int = 1
-    multipliers: Collection[Variable] = ()
+    multipliers: Collection[Leaf] = ()
 
     def end(self, expression: sympy.Expr) -> sympy.Expr:
         return expression.xreplace(self._differences(expression))
@@ -29,7 +29,7 @@ class Step:
         earlier = {
             leaf: leaf.as_role("old")
             for leaf in leaves_in(expression)
-            if leaf.variable.changes and not leaf.role and leaf.variable not in self.multipliers
+            if leaf.variable.changes and not leaf.role and leaf.plain not in self.multipliers
             if not isinstance(leaf.variable, ControlVariable | ParameterVariable)
         }
         return expression.xreplace(earlier | self._differences(expression))
@@ -63,6 +63,10 @@ def _implicit(expression: sympy.Expr, step: Step) -> sympy.Expr:
     return step.end(expression)
 
 
+def _explicit(expression: sympy.Expr, step: Step) -> sympy.Expr:
+    return step.start(expression)
+
+
 def _trapezoid(expression: sympy.Expr, step: Step) -> sympy.Expr:
     return (step.end(expression) + step.start(expression)) / 2
 
@@ -85,5 +89,6 @@ class Scheme:
 SCHEMES = {
     "implicit_euler": Scheme(equation=_implicit, cost=_implicit),
     "crank_nicolson": Scheme(equation=_trapezoid, cost=_trapezoid),
+    "explicit_euler": Scheme(equation=_explicit, cost=_explicit),
     "imex": Scheme(equation=_implicit_where_linear, cost=_implicit),
 }

@@ -9,10 +9,14 @@ import sympy
 
 from pdectrl.errors import DeclarationError
 from pdectrl.forms import values
-from pdectrl.forms.leaves import Leaf, Shaped, Variable
+from pdectrl.forms.leaves import Leaf, Variable
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.values import Given
-from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.shaped import Shaped
+from pdectrl.spaces import splines
+from pdectrl.spaces.mesh import SIDE_NAMES
+from pdectrl.spaces.space import Space
+from pdectrl.spaces.wavelets import Wavelets
 
 Symbol = Leaf | Shaped
 
@@ -59,9 +63,40 @@ class DataVariable(Variable):
         return self.times is not None
 
 
-def State(
-    name: str, space: Lagrange | None = None, initial: Any = 0, dirichlet: Any = None
-) -> Symbol:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Coarse(Variable):
+    of: Variable
+
+    def truncated(self, columns: np.ndarray) -> np.ndarray:
+        fine, space = self.of.space, self.space
+        assert isinstance(fine, Wavelets) and isinstance(space, Wavelets)
+
+        def truncate(spline: np.ndarray) -> np.ndarray:
+            kept = splines.decompose(spline, fine.level)[: 2**space.level]
+            return splines.compose(kept, space.level)
+
+        return fine.by_axis(truncate, columns.T).T
+
+
+def coarse(field: Symbol, level: int) -> Symbol:
+    """A wavelet field without its wavelets from `level` on, for use in a sensor."""
+    variable = getattr(field, "variable", None)
+    space = getattr(variable, "space", None)
+    if (
+        not isinstance(variable, Variable)
+        or not isinstance(space, Wavelets)
+        or variable.symbol() != field
+    ):
+        raise DeclarationError("coarse takes a state, control or parameter in a Wavelets space.")
+    kept = Wavelets(level, space.dim, space.shape)
+    if kept.level > space.level:
+        raise DeclarationError(
+            f"{variable.name!r} has only level {space.level}. Give at most that."
+        )
+    return Coarse(f"coarse({variable.name})", kept, variable.shape, of=variable).symbol()
+
+
+def State(name: str, space: Space | None = None, initial: Any = 0, dirichlet: Any = None) -> Symbol:
     """An unknown field, or with no space the state of an ODE. `.test` is its test function.
 
     `dirichlet` is one value for the whole boundary or `{group: value}`, where the later entry wins.
@@ -75,7 +110,7 @@ def State(
 
 def Control(
     name: str,
-    space: Lagrange | None = None,
+    space: Space | None = None,
     lower: Any = -np.inf,
     upper: Any = np.inf,
     scale: Any = None,
@@ -113,7 +148,7 @@ def Control(
 def Parameter(
     name: str,
     value: Any,
-    space: Lagrange | None = None,
+    space: Space | None = None,
     prior: Any = None,
     hidden: bool = False,
     each_step: bool = False,
@@ -142,7 +177,7 @@ def Parameter(
     ).symbol()
 
 
-def Data(values: Any, space: Lagrange | None = None, times: Any = None) -> Symbol:
+def Data(values: Any, space: Space | None = None, times: Any = None) -> Symbol:
     """Numbers as an expression in position, time or both, linear between samples.
 
     With `times`, `values` has one row for each time.
@@ -166,7 +201,7 @@ def check_name(name: Any, kind: str) -> None:
 
 def _base(name: Any, space: Any, kind: str) -> Variable:
     check_name(name, kind)
-    if space is not None and not isinstance(space, Lagrange):
+    if space is not None and not isinstance(space, Space):
         raise DeclarationError(
             f"The space of {kind} {name!r} is {space!r:.80}. Give one such as Lagrange(mesh), or "
             "none for a plain number."
@@ -180,12 +215,26 @@ def _conditions(state: Variable, dirichlet: Any) -> tuple:
             f"State {state.name!r} has no nodes on a boundary, so it takes no `dirichlet`. "
             "Give it a space of degree 1 or more."
         )
+    if isinstance(state.space, Wavelets):
+        sides = {name for pair in SIDE_NAMES[: state.space.dim] for name in pair}
+        whole = not isinstance(dirichlet, Mapping) or dirichlet.keys() == sides
+        given = list(dirichlet.values()) if isinstance(dirichlet, Mapping) else dirichlet
+        if (
+            whole
+            and not values.is_symbolic(given)
+            and not values.numbers(given, "`dirichlet`").any()
+        ):
+            return ()
+        state.space.nodes_on()
     what, conditions = f"a Dirichlet value of {state.name!r}", []
     for group, value in (
         dirichlet.items() if isinstance(dirichlet, Mapping) else [(None, dirichlet)]
     ):
-        state.space.mesh.sides_in(group)
-        if isinstance(value, list | tuple | np.ndarray | sympy.MatrixBase):
+        groups = group if isinstance(group, tuple) else (group,)
+        for each in groups:
+            state.space.mesh.sides_in(each)
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if isinstance(value, list | tuple | sympy.MatrixBase):
             parts = list(value)
         else:
             parts = [value] * (1 if values.is_symbolic(value) else state.components)
@@ -194,11 +243,12 @@ def _conditions(state: Variable, dirichlet: Any) -> tuple:
                 f"Expected {state.components} component(s) for {what}, not {len(parts)}. Give one "
                 "number or expression for each; values at the nodes go in Data(values, space)."
             )
-        conditions.append((group, tuple(p if p is None else values.scalar(p, what) for p in parts)))
+        scalars = tuple(part if part is None else values.scalar(part, what) for part in parts)
+        conditions += [(each, scalars) for each in groups]
     return tuple(conditions)
 
 
-def _data(table: Any, space: Lagrange | None, times: Any) -> DataVariable:
+def _data(table: Any, space: Space | None, times: Any) -> DataVariable:
     base = _base("data", space, "Data")
     samples = values.numbers(table, "the values of Data")
     if times is None:

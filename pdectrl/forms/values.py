@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from pdectrl.errors import DeclarationError, PdectrlError
-from pdectrl.forms.leaves import Shaped
+from pdectrl.shaped import Shaped
 
 Expression: TypeAlias = sympy.Expr | Shaped
 # What may be given for a variable: its numbers, or one expression for each component.

@@ -85,7 +85,7 @@ class Solver:
 def _member(factors: Inverse, index: int) -> lu.Factors | Pivoted:
     if isinstance(factors, Separate):
         return factors.members[index]
-    if isinstance(factors, Pivoted) or factors.data.shape[1] == 1:
+    if not isinstance(factors, lu.Factors) or factors.data.shape[1] == 1:
         return factors
     return lu.Factors(factors.structure, factors.data[:, [index]].copy())
 

@@ -28,7 +28,7 @@ class Program:
     def __init__(self, groups: Iterable[list[Output]], tabulate: bool = True) -> None:
         self._code: list[list[int]] = []
         self._integers, self._reals = _Pool(np.int32), _Pool(np.float64)
-        self._tabulate = tabulate
+        self._tabulate, self._reach = tabulate, 0
         segments = [self._segment(outputs) for outputs in groups if outputs]
         self.empty = not segments
         self._arrays = (
@@ -41,12 +41,15 @@ class Program:
     def __call__(
         self, z: np.ndarray, out: np.ndarray, multipliers: np.ndarray = _NO_MULTIPLIERS
     ) -> np.ndarray:
+        if len(out) < self._reach:  # The machine checks no index.
+            raise IndexError("The output array is too short for this program.")
         if not self.empty:
             machine.run(*self._arrays, z, multipliers, out)
         return out
 
     def _segment(self, outputs: list[Output]) -> tuple[int, int, int, int]:
         cells = outputs[0][1].shape[1]
+        self._reach = max(self._reach, *(int(index.max()) + 1 for _, index in outputs))
         roots = [Node(node.tape, "scatter", (node,), index, node.rows) for node, index in outputs]
         tables = _tabulated(roots, cells) if self._tabulate else {}
         order = list(in_order(roots, stop=tables))

@@ -9,83 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pdectrl.errors import InputError
 from pdectrl.learn.features import Features
-from pdectrl.model.interface import action_map, interface_of
-from pdectrl.problem import Problem
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """A named value with `size` numbers, of which those in `used` are observed or acted on."""
-
-    size: int
-    used: np.ndarray
-    is_plain: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Signature:
-    """What a policy reads and writes."""
-
-    observed: dict[str, Entry]
-    horizon: float | None  # None if the policy does not read the clock
-    controls: dict[str, Entry]
-    low: np.ndarray
-    high: np.ndarray
-
-    @staticmethod
-    def of(problem: Problem) -> Signature:
-        interface = interface_of(problem)
-        layout, shapes = interface.model.layout, interface.shapes
-        observed = {
-            name: Entry(int(np.prod(shapes[name])), used, not shapes[name])
-            for name, used in interface.fields.items()
-        }
-        controls = {c.name: Entry(c.size, layout.dofs(c), not c.space) for c in problem.controls}
-        horizon = problem.horizon if interface.timed else None
-        return Signature(observed, horizon, controls, *interface.ranges)
-
-    def vectors(self, obs: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
-        """The observation vectors, and whether `obs` holds a batch of them."""
-        columns, batched = [], np.ndim(obs.get("t", 0.0)) > 0
-        for name, entry in self.observed.items():
-            if name not in obs:
-                raise InputError(
-                    f"The policy observes {list(self.observed)}, but {name!r} is missing. Run it "
-                    "on a problem with the sensors and parameters that it was trained on."
-                )
-            value = np.asarray(obs[name], float)
-            table = value.reshape(-1, 1) if entry.is_plain else np.atleast_2d(value)
-            if table.shape[1:] != (entry.size,) or value.ndim > 2 - entry.is_plain:
-                raise InputError(
-                    f"The policy was trained on {entry.size} number(s) for {name!r}, but got the "
-                    f"shape {value.shape}. Use the same mesh, or train on sensors that do not "
-                    "depend on it."
-                )
-            columns.append(table[:, entry.used])
-            batched |= value.ndim == 2 - entry.is_plain
-        if self.horizon is not None:
-            if "t" not in obs:
-                raise InputError("The policy reads the time. Add 't' to the observation.")
-            elapsed = getattr(obs, "elapsed", np.asarray(obs["t"]) / self.horizon)
-            count = max([np.size(obs["t"]), *map(len, columns)])
-            columns.append(np.broadcast_to(elapsed, count)[:, None])
-        vectors = np.hstack(columns)
-        if not np.isfinite(vectors).all():
-            raise InputError(
-                "The observation holds NaN or infinity. Give the policy finite values."
-            )
-        return vectors, batched
-
-    def named(self, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """The controls, with one row for each row of actions."""
-        rows, controls = action_map(actions.T, self.low, self.high), {}
-        for name, entry in self.controls.items():
-            whole = np.zeros((len(actions), entry.size))
-            whole[:, entry.used], rows = rows[: len(entry.used)].T, rows[len(entry.used) :]
-            controls[name] = whole[:, 0] if entry.is_plain else whole
-        return controls
+from pdectrl.learn.signature import Signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +29,7 @@ class Policy:
     batched = True
 
     def __call__(self, obs: Mapping[str, Any]) -> dict[str, Any]:
-        vectors, batched = self.signature.vectors(obs)
-        controls = self.signature.named(self.predict(vectors)[0])
-        return controls if batched else {name: value[0] for name, value in controls.items()}
+        return self.signature.act(obs, lambda vectors: self.predict(vectors)[0])
 
     def predict(self, observation: np.ndarray, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
         """An environment's action for its observation, as stable-baselines3's agents give it."""

@@ -17,8 +17,9 @@ from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 from pdectrl.envs.sb3 import VecEnv
 from pdectrl.errors import InputError
 from pdectrl.learn.features import Features, fit_features
-from pdectrl.learn.policy import Policy, Signature
+from pdectrl.learn.policy import Policy
 from pdectrl.learn.session import Session
+from pdectrl.learn.signature import Signature
 from pdectrl.problem import unknown
 
 _STEPS, _ROLLOUT, _BATCHES = 1_000_000, 6400, 8
@@ -46,7 +47,7 @@ def train_ppo(session: Session, options: dict[str, Any]) -> None:
         "learning_rate": lambda remaining: 3e-3 * max(remaining, 0.0),
         "device": "cpu",
     } | options
-    settings["policy_kwargs"] = {"log_std_init": -1.0} | options.get("policy_kwargs", {})
+    settings["policy_kwargs"] = {"log_std_init": -1.0} | (options.get("policy_kwargs") or {})
     features, signature = fit_features(problem, session.rng), Signature.of(problem)
     env = VecNormalize(_Featured(VecEnv(problem, count), features), gamma=settings["gamma"])
     agent = PPO("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)

@@ -155,7 +155,7 @@ def _row(episode: Episode, control: ControlVariable, value: Any, step: int) -> n
     else:
         z = episode.z.copy()
         z[model.moment][1:3] = episode.starts + (step + 0.5) * model.problem.dt
-        column = model.evaluator(given, control.space)(z)
+        column = model.representer(given, control.space)(z)
     return column[dofs] if len(column) > len(dofs) else column
 
 

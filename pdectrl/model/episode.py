@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdectrl.errors import InputError, PdectrlError, StepError
-from pdectrl.forms.leaves import Shaped
 from pdectrl.kernels.linear import SingularError
 from pdectrl.model import equations
 from pdectrl.model.instances import Instance, first_vectors, start_times
 from pdectrl.model.model import Model
-from pdectrl.model.newton import Newton
+from pdectrl.model.stability import Stability
 from pdectrl.problem import Problem
+from pdectrl.shaped import Shaped
 
 
 def model_of(problem: Problem) -> Model:
@@ -22,8 +22,17 @@ def model_of(problem: Problem) -> Model:
     return problem.derived(_model)
 
 
+def assembled_model(problem: Problem) -> Model:
+    """The model with sparse matrices even where tensor products would do. Its layout is the same."""
+    return problem.derived(_assembled) if model_of(problem).is_tensor else model_of(problem)
+
+
+def _assembled(problem: Problem) -> Model:
+    return Model(problem, model_of(problem).determined, tensor=False)
+
+
 def _model(problem: Problem) -> Model:
-    model = Model(problem, equations.determined_states(problem))
+    model = Model(problem, equations.determined_components(problem))
     # Equations without Dt can name a state and still leave it open, as a stabilized pressure is.
     return Model(problem, {}) if model.determined and _start_is_singular(model) else model
 
@@ -33,9 +42,8 @@ def _start_is_singular(model: Model) -> bool:
     assert start is not None
     try:
         z = first_vectors(model, [{}], model.timetable(np.zeros(1))[0])
-        _guess_integrals(model, z)
-        matrix = start.function.matrix(z)
-        start.inverse(start.derivative.with_value(z, start.derivative.base(matrix), matrix)[1])
+        guess_integrals(model, z)
+        start.inverse(start.derivative.at(z, start.function.matrix(z)))
     except SingularError:
         return True
     except PdectrlError:
@@ -43,7 +51,7 @@ def _start_is_singular(model: Model) -> bool:
     return False
 
 
-def _guess_integrals(model: Model, z: np.ndarray) -> None:
+def guess_integrals(model: Model, z: np.ndarray) -> None:
     if model.integrals:
         guess = model.evaluator(Shaped(list(model.integrals)), None)(z)
         z[model.unknowns][-len(guess) :] = np.where(np.isfinite(guess), guess, 1.0)
@@ -51,31 +59,44 @@ def _guess_integrals(model: Model, z: np.ndarray) -> None:
 
 
 class Episode:
-    """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none."""
+    """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none.
+
+    Unless it is `started`, it only holds what the instances give.
+    """
 
     def __init__(
-        self, model: Model, instances: Sequence[Instance], noise: np.ndarray | None = None
+        self,
+        model: Model,
+        instances: Sequence[Instance],
+        noise: np.ndarray | None = None,
+        started: bool = True,
     ) -> None:
         self.model, self.instances = model, instances
         self.starts = start_times(instances)
         self.timetable = model.timetable(self.starts)
         self.given = first_vectors(model, instances, self.timetable[0])
-        _guess_integrals(model, self.given)
+        guess_integrals(model, self.given)
         fixed = self.given[model.noise]
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
         self._static = model.static
         self._has_static = bool(self._static.any())
         self._bind()
-        self.restart()
+        if started:
+            self.restart()
 
     def _bind(self) -> None:
         model = self.model
-        self._newton = Newton(model.dynamics, self.given)
+        self._newton = model.dynamics.bound(self.given)
+        self._stability = Stability(model) if model.problem.scheme == "explicit_euler" else None
         self._matrices = {f: f.matrix(self.given) for f in (model.running_cost, model.path)}
 
     def __getstate__(self) -> dict:
         """A copy takes the state, and finds the matrices again through the problem."""
-        return self.__dict__ | {"model": self.model.problem, "_newton": None, "_matrices": None}
+        return (
+            self.__dict__
+            | dict.fromkeys(["_newton", "_stability", "_matrices"])
+            | {"model": self.model.problem}
+        )
 
     def __setstate__(self, state: dict) -> None:
         self.__dict__.update(state, model=model_of(state["model"]))
@@ -92,7 +113,7 @@ class Episode:
         if self.noise is not None:
             z[model.noise] = self.noise[0]
         if model.start:
-            self._require(Newton(model.start, z)(z))
+            self._require(model.start.bound(z)(z))
         self.first = z.copy()
 
     @property
@@ -137,6 +158,8 @@ class Episode:
             z[model.dynamics.old] = z[model.unknowns]
         self.substeps += 1
         z[model.moment.start :] = self.timetable[self.substeps]
+        if self._stability:
+            self._stability.check(z)
         if failures := self._newton(z):
             self._require(failures)
 

@@ -9,61 +9,64 @@ from pdectrl.assembly.evaluator import nodes_of
 from pdectrl.assembly.layout import Layout
 from pdectrl.assembly.terms import Auxiliaries, Nodes, Term
 from pdectrl.forms.leaves import Difference, Leaf, Variable, leaves_in, variables_in
+from pdectrl.forms.measures import dx
 from pdectrl.forms.schemes import SCHEMES, Step, with_mean_data
 from pdectrl.forms.symbols import StateVariable
 from pdectrl.forms.values import Expression, components
 from pdectrl.problem import Problem
+from pdectrl.spaces.wavelets import Wavelets
 
 # The role of the test function of an equation that sets a value at a node.
 PIN = "pin"
 
 
-def by_state(problem: Problem) -> dict[StateVariable, sympy.Expr]:
-    """The part of the form that each state's test function multiplies."""
+def by_component(problem: Problem) -> dict[Leaf, sympy.Expr]:
+    """The part of the form that each component of each state's test function multiplies."""
     tests = [leaf for leaf in leaves_in(problem.form) if leaf.role == "test"]
     return {
-        state: problem.form.xreplace({v: sympy.S.Zero for v in tests if v.variable != state})
+        leaf: problem.form.xreplace({v: sympy.S.Zero for v in tests if v.plain != leaf})
         for state in problem.states
+        for leaf in state.leaves()
     }
 
 
-def algebraic_states(problem: Problem) -> list[StateVariable]:
-    """The states that stand in no Dt."""
-    evolving = variables_in(sympy.Tuple(*problem.form.atoms(Difference)))
-    return [state for state in problem.states if state not in evolving]
+def algebraic_components(problem: Problem) -> list[Leaf]:
+    """Those that stand in no Dt."""
+    evolving = {leaf.plain for leaf in leaves_in(sympy.Tuple(*problem.form.atoms(Difference)))}
+    return [leaf for state in problem.states for leaf in state.leaves() if leaf not in evolving]
 
 
 def is_algebraic(equation: sympy.Expr) -> bool:
     return not equation.has(Difference)
 
 
-def determined_states(problem: Problem) -> dict[StateVariable, sympy.Expr]:
-    """The states that equations without Dt determine, each with one of those equations.
+def determined_components(problem: Problem) -> dict[Leaf, sympy.Expr]:
+    """Those that equations without Dt determine, each with one of those equations.
 
-    The other states without Dt are multipliers, such as a pressure.
+    The others without Dt are multipliers, such as a pressure.
     """
-    equations, algebraic = by_state(problem), algebraic_states(problem)
-    spare = [s for s in equations if s not in algebraic and is_algebraic(equations[s])]
+    equations, algebraic = by_component(problem), algebraic_components(problem)
+    spare = [leaf for leaf in equations if leaf not in algebraic and is_algebraic(equations[leaf])]
     chosen = {}
-    for state in algebraic:
+    for leaf in algebraic:
         # An equation may be tested with another state's test function, as in Cahn-Hilliard.
-        own = is_algebraic(equations[state])
-        owner = state if own else next((s for s in spare if s.space == state.space), None)
+        alike = (other for other in spare if other.variable.space == leaf.variable.space)
+        owner = leaf if is_algebraic(equations[leaf]) else next(alike, None)
         if owner is not None:
-            spare = [s for s in spare if s != owner]
-            tests = (leaf for leaf in leaves_in(equations[owner]) if leaf.role == "test")
-            renamed = {v: Leaf(state, v.component, v.axes, "test") for v in tests}
-            chosen[state] = equations[owner].xreplace(renamed)
+            spare = [other for other in spare if other != owner]
+            tests = (v for v in leaves_in(equations[owner]) if v.role == "test")
+            renamed = {v: Leaf(leaf.variable, leaf.component, v.axes, "test") for v in tests}
+            chosen[leaf] = equations[owner].xreplace(renamed)
     while True:
         holds = {
-            state: {leaf.variable for leaf in leaves_in(e) if not leaf.role} & set(algebraic)
-            for state, e in chosen.items()
+            leaf: {other.plain for other in leaves_in(e) if not other.role} & set(algebraic)
+            for leaf, e in chosen.items()
         }
         held = set().union(*holds.values())
-        kept = [s for s in chosen if s in held and holds[s] and holds[s] <= chosen.keys()]
+        kept = [k for k in chosen if k in held and holds[k] and holds[k] <= chosen.keys()]
         if len(kept) == len(chosen):
             return chosen
-        chosen = {state: chosen[state] for state in kept}
+        chosen = {leaf: chosen[leaf] for leaf in kept}
 
 
 class System:
@@ -73,15 +76,17 @@ class System:
         self.layout, self._auxiliaries, self._step = Layout(), auxiliaries, step
         self.terms: list[Term] = []
 
-    def add_weak(self, state: StateVariable, equation: sympy.Expr) -> None:
-        """A state's equation, with its Dirichlet conditions in place of the rows that they fix."""
+    def add_weak(self, state: StateVariable, equation: sympy.Expr, fixed: list[Leaf]) -> None:
+        """A state's equation, with the Dirichlet conditions of `fixed` in place of their rows."""
         self.layout.add(state, "test")
         self.terms += self._auxiliaries.terms(equation)
         if state.space is None or not state.dirichlet:
             return
         owner = np.full((state.space.nodes, state.components), -1)
         for entry, (group, parts) in enumerate(state.dirichlet):
-            given = np.array([part is not None for part in parts])
+            given = np.array(
+                [p is not None and v in fixed for p, v in zip(parts, state.leaves(), strict=True)]
+            )
             owner[np.ix_(state.space.nodes_on(group), given)] = entry
         rows, pinned = self.layout.rows[state, "test"], owner.ravel() >= 0
         self.layout.rows[state, "test"] = np.where(pinned, -1, rows)
@@ -94,9 +99,11 @@ class System:
 
     def add_value(self, variable: Variable, value: Expression) -> None:
         self.layout.add(variable, PIN)
-        nodes = nodes_of(variable.space) if variable.space else None
+        weak = isinstance(variable.space, Wavelets)
+        nodes = nodes_of(variable.space) if variable.space and not weak else None
         for leaf, part in zip(variable.leaves(), components(value), strict=True):
-            self.terms += self._auxiliaries.terms((leaf - part) * leaf.as_role(PIN), nodes)
+            residual = (leaf - part) * leaf.as_role(PIN)
+            self.terms += self._auxiliaries.terms(residual * dx if weak else residual, nodes)
 
     def add_integrals(self, needed_only: bool = False) -> None:
         """The equation of each auxiliary. One that is not needed keeps its guess."""
@@ -117,12 +124,13 @@ class System:
 
 def step_system(problem: Problem, auxiliaries: Auxiliaries, step: Step) -> System:
     system = System(auxiliaries, step)
-    for state, equation in by_state(problem).items():
-        equation = with_mean_data(equation)
-        if is_algebraic(equation):
-            system.add_weak(state, step.end(equation))
-        else:
-            system.add_weak(state, SCHEMES[problem.scheme].equation(equation, step))
+    equations, scheme = by_component(problem), SCHEMES[problem.scheme].equation
+    for state in problem.states:
+        parts = [equations[leaf] for leaf in state.leaves()]
+        stepped = (
+            step.end(e) if is_algebraic(e) else scheme(with_mean_data(e), step) for e in parts
+        )
+        system.add_weak(state, sympy.Add(*stepped), state.leaves())
     return system
 
 
@@ -130,7 +138,7 @@ def start_system(
     problem: Problem,
     auxiliaries: Auxiliaries,
     step: Step,
-    determined: dict[StateVariable, sympy.Expr],
+    determined: dict[Leaf, sympy.Expr],
     switches: dict[StateVariable, Variable],
 ) -> System:
     """Takes the given values, with the role "old", to a state that the first step can start from.
@@ -139,8 +147,10 @@ def start_system(
     """
     system = System(auxiliaries, step)
     for state in problem.states:
-        if state in determined:
-            system.add_weak(state, determined[state])
+        if solved := [leaf for leaf in state.leaves() if leaf in determined]:
+            kept = (v for v in state.leaves() if v not in solved)
+            parts = [(v - v.as_role("old")) * v.as_role("test") * dx for v in kept]
+            system.add_weak(state, sympy.Add(*parts, *(determined[v] for v in solved)), solved)
         elif state in switches:
             chosen = [switches[state].symbol() * part for part in components(state.initial)]
             given = state.leaves("old")

@@ -9,17 +9,19 @@ import numpy as np
 
 from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import checks, values
-from pdectrl.forms.leaves import Shaped, Variable, variables_in
+from pdectrl.forms.leaves import Variable, variables_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable
 from pdectrl.kernels.sparse import shared
 from pdectrl.model.model import Model
 from pdectrl.problem import Problem, unknown
+from pdectrl.shaped import Shaped
 
 Instance = Mapping[str, Any]
 
 
 def as_list(params: Any) -> list[Instance]:
     """One instance or several, as a list."""
+    params = params.tolist() if isinstance(params, np.ndarray) else params
     listed = (
         list(params) if isinstance(params, list | tuple) else [{} if params is None else params]
     )
@@ -176,7 +178,9 @@ class _Filler:
         for other in variables_in(value):
             if other.name in self._model.problem:
                 self.fill(other)
-        return self._model.evaluator(value, variable.space)(self._z[:, members].copy())
+        return self._model.representer(value, variable.space)(
+            np.ascontiguousarray(self._z[:, members])
+        )
 
 
 def checked_value(model: Model, variable: Variable, value: Any, what: str) -> values.Given:

@@ -89,7 +89,7 @@ class Interface:
             if space is None and not isinstance(sensor, sympy.MatrixBase)
         }
         self._names = list(dict.fromkeys([*sensors, *(control.name for control in held)]))
-        self._visible = visible
+        self.visible = visible
 
     def __reduce__(self) -> tuple:
         return interface_of, (self.model.problem,)
@@ -98,7 +98,7 @@ class Interface:
     def fields(self) -> dict[str, np.ndarray]:
         """For each name in the observation vector, the entries of its value that are there."""
         varying = _varying(self.model.problem)
-        names = dict.fromkeys([*self._names, *(p.name for p in self._visible if p in varying)])
+        names = dict.fromkeys([*self._names, *(p.name for p in self.visible if p in varying)])
         spans = self._evaluator.spans if self._evaluator else []
         computed = {
             k: np.arange(s.stop - s.start) for k, s in zip(self._computed, spans, strict=True)
@@ -123,6 +123,8 @@ class Interface:
             known = self.model.layout.rows[self._plain[name], ""] if name in self._plain else None
             rows.append(np.full(len(entries), -1) if known is None else known[entries])
         joined = np.concatenate([*rows, np.zeros(int(self.timed), int)])
+        if not len(joined):
+            raise DeclarationError("An agent would observe nothing. Give the problem a sensor.")
         return joined, np.flatnonzero(joined < 0)
 
     @property

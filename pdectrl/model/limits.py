@@ -10,15 +10,19 @@ import sympy
 from pdectrl.assembly.evaluator import Outputs, natural_space, nodes_of
 from pdectrl.assembly.terms import Auxiliaries, Nodes
 from pdectrl.forms import values
+from pdectrl.forms.algebra import split
 from pdectrl.forms.constraint import Constraint
-from pdectrl.forms.leaves import Shaped
+from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.schemes import Step
-from pdectrl.forms.symbols import check_bounds
-from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.forms.symbols import ControlVariable, ParameterVariable, check_bounds
+from pdectrl.shaped import Shaped
+from pdectrl.spaces.coordinates import Axis
+from pdectrl.spaces.space import Space
+from pdectrl.spaces.wavelets import Wavelets
 
 
-def constraint_nodes(constraint: Constraint, default: Lagrange | None) -> Nodes | None:
+def constraint_nodes(constraint: Constraint, default: Space | None) -> Nodes | None:
     parts = Shaped([part for e in constraint.expressions for part in values.components(e)])
     space = natural_space(constraint.expr, default) or natural_space(parts, default)
     if space is None:
@@ -35,16 +39,30 @@ class Limits:
         constraints: list[Constraint],
         auxiliaries: Auxiliaries,
         step: Step,
-        space: Lagrange | None,
+        space: Space | None,
     ) -> None:
         self.outputs = Outputs(auxiliaries)
         self.spans: dict[str, slice] = {}
+        self.targets: list[ParameterVariable] = []
         self.lower, self.upper = np.zeros((0, 1)), np.zeros((0, 1))
         for constraint in constraints:
             first, nodes = len(self.lower), constraint_nodes(constraint, space)
             for value, lower, upper in _with_numbers_as_bounds(constraint):
+                if nodes and isinstance(nodes.space, Wavelets) and np.array_equal(lower, upper):
+                    value = self._projected(value, nodes.space)
                 self._add(constraint.name, step.end(value), nodes, lower, upper)
             self.spans[constraint.name] = slice(first, len(self.lower))
+
+    def _projected(self, value: values.Expression, space: Wavelets) -> values.Expression:
+        """A wavelet field can equal only the projection of a function, so that takes its place."""
+        if isinstance(value, Shaped):
+            return Shaped([self._projected(part, space) for part in value])
+        parts = split(value, lambda leaf: leaf.variable.changes or bool(leaf.variable.space))
+        known = parts.constant
+        if not known.has(Axis) or any(isinstance(v, ControlVariable) for v in variables_in(known)):
+            return value
+        self.targets.append(ParameterVariable("target", space.with_shape(()), value=known))
+        return parts.linear + parts.rest + self.targets[-1].symbol()
 
     def _add(self, name: str, value: values.Expression, nodes: Nodes | None, *bounds: Any) -> None:
         variable = self.outputs.add(name, value, nodes)
@@ -63,11 +81,20 @@ class Limits:
         """How far each row lies above its upper bound, or (negative) below its lower one."""
         return rows - np.clip(rows, self.lower, self.upper)
 
-    def sizes(self, rows: np.ndarray) -> dict[str, float]:
-        """How far each constraint ranges from its nearer bound, which is its natural unit."""
-        distance = np.minimum(abs(rows - self.lower), abs(rows - self.upper))
-        distance[np.isinf(distance)] = 0.0
-        return {name: distance[span].max(initial=0.0) for name, span in self.spans.items()}
+    def sizes(self, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+        """Each constraint's natural unit: how far the rows that ever reach a bound have been from it.
+
+        Rows with a loose bound do not count, unless there are no others.
+        """
+        slacks = [np.minimum(rows - self.lower, self.upper - rows) for rows in (before, after)]
+        near, far = np.minimum(*slacks), np.maximum(abs(slacks[0]), abs(slacks[1]))
+        with np.errstate(invalid="ignore"):
+            counts = near <= 1e-3 * abs(slacks[0] - slacks[1])
+        sizes = {}
+        for name, span in self.spans.items():
+            loose = far[span][np.isfinite(far[span]) & (far[span] > 0)]
+            sizes[name] = far[span][counts[span]].max(initial=0.0) or min(loose, default=0.0)
+        return sizes
 
     def violations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Each constraint's largest, for each column."""

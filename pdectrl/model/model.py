@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
 
 from pdectrl.assembly.clock import MOMENT, Clock
-from pdectrl.assembly.evaluator import Evaluator, Outputs, dofs_at, nodes_of
+from pdectrl.assembly.evaluator import Evaluator, Outputs, dofs_at, finest, nodes_of
 from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.projection import Projector
+from pdectrl.assembly.tensor import function_of
 from pdectrl.assembly.terms import Auxiliaries
 from pdectrl.forms import values
-from pdectrl.forms.leaves import Variable, leaves_in, variables_in
+from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.schemes import SCHEMES, Step
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable, check_bounds
 from pdectrl.model import equations
+from pdectrl.model.diagonal import diagonalized
 from pdectrl.model.limits import Limits
 from pdectrl.model.newton import Equations
 from pdectrl.problem import Problem
-from pdectrl.spaces.lagrange import Lagrange
+from pdectrl.spaces.space import Space
+from pdectrl.spaces.wavelets import Wavelets
 
 
 class Model:
@@ -32,19 +37,21 @@ class Model:
     expressions. The first two groups are what an optimizer varies.
     """
 
-    def __init__(self, problem: Problem, determined: dict[StateVariable, sympy.Expr]) -> None:
-        self.problem, self.determined = problem, determined
-        spaces = [v.space for v in problem.variables.values() if v.space]
-        self.space = max(spaces, key=lambda space: space.degree, default=None)
-        multipliers = set(equations.algebraic_states(problem)) - determined.keys()
+    def __init__(
+        self, problem: Problem, determined: dict[Leaf, sympy.Expr], tensor: bool = True
+    ) -> None:
+        self.problem, self.determined, self.is_tensor = problem, determined, tensor
+        self.space = finest(v.space for v in problem.variables.values())
+        multipliers = set(equations.algebraic_components(problem)) - determined.keys()
         self.step = Step(problem.dt / problem.substeps, problem.substeps, multipliers)
         self.switches: dict[StateVariable, Variable] = {
             state: ParameterVariable("switch", value=np.ones(1))
             for state in problem.states
-            if values.is_symbolic(state.initial) and state not in determined
+            if values.is_symbolic(state.initial) and determined.keys().isdisjoint(state.leaves())
             if any(isinstance(v, ControlVariable) for v in variables_in(state.initial))
         }
         self._build()
+        self.representer = lru_cache(maxsize=64)(self._representer)
         self.evaluator = lru_cache(maxsize=64)(self._evaluator)
         self.lower, self.upper = self._bounds()
         self.no_control = np.clip(0.0, self.lower, self.upper)
@@ -70,6 +77,7 @@ class Model:
         dynamics.add_integrals()
         self.integrals = auxiliaries.unknowns
         self.constants = [v for v in auxiliaries.variables.values() if not v.changes]
+        self.constants += self.path_limits.targets + self.final_limits.targets
         self._lay_out()
         self.clock = Clock(self.layout, self.space)
         parts: list = [
@@ -81,11 +89,24 @@ class Model:
         ]
         rewritten = [(self.clock.rewritten(p.terms), p.layout) for p in [*parts, start] if p]
         self.varying = slice(self.noise.start, self.layout.size)
-        functions = [Function(t, self.layout, rows, problem.mesh) for t, rows in rewritten]
-        self.running_cost, self.final_cost, self.path, self.terminal = functions[1:5]
         old = slice(self.earlier.start, self.earlier.start + self.unknowns.stop)
-        self.dynamics = Equations(functions[0], self.layout, old)
-        self.start = Equations(functions[5], self.layout, old) if start else None
+        self.dynamics: Any = None
+        if self.is_tensor and not start:
+            self.dynamics = diagonalized(
+                *rewritten[0], self.layout, problem.mesh, old, self.earlier.stop
+            )
+        self.is_tensor = self.dynamics is not None
+        fixed = self.earlier.stop if self.is_tensor else None
+        functions = [
+            function_of(t, self.layout, rows, problem.mesh, fixed) for t, rows in rewritten[1:]
+        ]
+        self.running_cost, self.final_cost, self.path, self.terminal = functions[:4]
+        if not self.is_tensor:
+            terms, rows = rewritten[0]
+            self.dynamics = Equations(
+                Function(terms, self.layout, rows, problem.mesh), self.layout, old
+            )
+        self.start = Equations(functions[4], self.layout, old) if start else None
         read = {
             leaf for terms, _ in rewritten[:5] for t in terms for leaf in leaves_in(t.integrand)
         }
@@ -113,21 +134,48 @@ class Model:
         # Evaluators need only these rows, so they also serve vectors that were stored.
         self.stored, self.layout = layout.copy(), layout
 
-    def _evaluator(self, value: values.Expression, space: Lagrange | None) -> Evaluator:
+    def _evaluator(self, value: values.Expression, space: Space | None) -> Evaluator:
         """Of an expression at the nodes of a space, or of a plain number."""
         nodes = nodes_of(space) if space else None
         return Evaluator([(self.step.end(value), nodes)], self.stored, self.space)
 
+    def _representer(self, value: values.Expression, space: Space | None) -> Evaluator | Projector:
+        """Of an expression as a field: its values at the nodes, or its projection on wavelets."""
+        if isinstance(space, Wavelets) and self.space:
+            return Projector(value, space, self.stored, self.space)
+        return self.evaluator(value, space)
+
+    @cached_property
+    def is_linear_quadratic(self) -> bool:
+        """Whether the equations are linear and the costs at most quadratic."""
+        return self.is_linear and all(
+            cost.degree(slice(0, self.earlier.stop)) <= 2
+            for cost in (self.running_cost, self.final_cost)
+        )
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return bool(
+            self.lower.max(initial=-np.inf) > -np.inf or self.upper.min(initial=np.inf) < np.inf
+        )
+
+    @cached_property
+    def is_linear(self) -> bool:
+        systems = (system for system in (self.dynamics, self.start) if system)
+        return all(system.function.degree(slice(0, self.earlier.stop)) <= 1 for system in systems)
+
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        z, bounds = np.ones((self.stored.size, 1)), np.zeros((2, self.current.stop))
+        bounds = np.empty((2, self.controls.stop - self.controls.start))
         for control in self.problem.controls:
-            span, dofs = self.layout.span(control), self.layout.dofs(control)
+            span, dofs = self.control_rows(control), self.layout.dofs(control)
             for side, bound in enumerate((control.lower, control.upper)):
                 if not isinstance(bound, np.ndarray):
-                    bound = self.evaluator(bound, control.space)(z)[:, 0]
+                    bound = self.evaluator(bound, control.space)(np.ones((self.stored.size, 1)))[
+                        :, 0
+                    ]
                 bounds[side, span] = bound[dofs]
             check_bounds(control.name, *bounds[:, span])
-        return bounds[0, self.controls, None], bounds[1, self.controls, None]
+        return bounds[0, :, None], bounds[1, :, None]
 
     def control_rows(self, control: Variable) -> slice:
         """Where a control lies among the controls."""
@@ -146,7 +194,7 @@ class Model:
         """The rows that say when substeps end: [row, substep, start]. Substep 0 is the start."""
         problem, ends = self.problem, substeps[:, None]
         total = problem.steps * problem.substeps
-        times = (starts + problem.horizon * (k / total) for k in (ends, np.maximum(ends - 1, 0)))
+        times = (starts + problem.horizon * k / total for k in (ends, np.maximum(ends - 1, 0)))
         done = (ends - 1) % problem.substeps
         progress = ((done + 1) / problem.substeps, done / problem.substeps)
         return np.array(np.broadcast_arrays(1.0, *times, *progress))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numba import uint64
@@ -33,6 +34,10 @@ class Equations:
         self.blocks = np.array([0, *sorted(ends)], np.uint64)
         self._last: tuple[np.ndarray, Inverse] | None = None
 
+    def bound(self, z: np.ndarray) -> Newton:
+        """The solver for the parameters that `z` holds."""
+        return Newton(self, z)
+
     def inverse(self, jacobian: Matrices) -> Inverse:
         """Checked factors. Those of a constant Jacobian are kept until its parameters change."""
         if not self.derivative.is_constant:
@@ -61,7 +66,7 @@ class Newton:
         self._factors: Inverse | None = None
         constant = equations.derivative.is_constant
         self._reuses = constant or equations.solver.fill > _WORTH_REUSING
-        self._checked = False
+        self._checked, self._first = False, z
 
     def __call__(self, z: np.ndarray) -> dict[int, str]:
         """Replace the guess in `z` with the solution. Gives the reason for each failure."""
@@ -77,22 +82,22 @@ class Newton:
         for member in np.flatnonzero(status != DONE).tolist():
             alone = z[:, [member]].copy()
             alone[equations.unknowns, 0] = guess[:, member]
-            if reason := Newton(equations, alone)._with_care(alone):
+            if reason := Newton(equations, alone)._with_care(alone, self._first[:, [member]]):
                 failures[member] = reason
             z[equations.unknowns, member] = (
                 guess[:, member] if reason else alone[equations.unknowns, 0]
             )
         return failures
 
-    def _with_care(self, z: np.ndarray) -> str:
+    def _with_care(self, z: np.ndarray, first: np.ndarray) -> str:
         residual, jacobian = self._linearize(z)
-        if not (np.isfinite(residual).all() and np.isfinite(jacobian.data).all()):
+        if not np.isfinite(residual).all():
             return (
-                "the form or its derivative is NaN or infinite. The solution may have blown up, or "
-                "a root, logarithm or division has left its domain; check the start and controls"
+                "the form is NaN or infinite. The solution may have blown up, or a "
+                "root, logarithm or division has left its domain; check the start and controls"
             )
         if reason := self._singularity(jacobian):
-            # It may be singular only at this guess, as the slope of y**3 is at zero.
+            # It may be singular only at this guess, as the slopes of y**3 and sqrt(y) are at zero.
             unknowns = z[self._equations.unknowns]
             scales = np.where((scales := self._scales(z)) > 0, scales, 1.0)
             unknowns += scales * np.random.default_rng(0).uniform(0.05, 0.1, unknowns.shape)
@@ -101,12 +106,19 @@ class Newton:
         with suppress(SingularError):
             if self._iterate(z, _DAMPED_STEPS, damped=True) is None:
                 return ""
+            # A state that has died out, as a tank runs dry, has no digits left to settle.
+            assert self._factors is not None
+            step = self._factors.solve(self._equations.function(z, self._matrix))
+            if (abs(step) + self._scales(z) <= 1e-15 * self._scales(first)).all():
+                return ""
         return (
             "Newton's method did not converge. The solution may blow up there, or the step may be "
             "too long: raise `steps` or `substeps`, bound the controls, or start nearer a solution"
         )
 
     def _singularity(self, jacobian: Matrices) -> str:
+        if not np.isfinite(jacobian.data).all():
+            return "the form has an infinite slope. Keep roots and logarithms away from zero"
         try:
             self._equations.inverse(jacobian)
         except SingularError as error:
@@ -122,7 +134,8 @@ class Newton:
         function, constant = equations.function, equations.derivative.is_constant
         status, sizes = np.zeros(z.shape[1], np.int8), np.zeros(z.shape[1])
         fresh, stalled = self._factors is None or not self._reuses, False
-        for _ in range(limit):
+        judge: Any = None
+        for count in range(limit):
             if fresh and constant:
                 self._factors = equations.inverse(
                     Matrices(equations.derivative.pattern, self._base)
@@ -139,7 +152,14 @@ class Newton:
                     self._factors = equations.solver.quick(jacobian)
             assert self._factors is not None
             step = self._factors.solve(residual)
-            if damped and not constant and status[0] == RUNNING and self._shortened(z, step):
+            # Each step is judged in its own norm at first. That is faster, but it can go in circles.
+            judge = self._factors if count <= _FULL_STEPS else judge
+            if (
+                damped
+                and not constant
+                and status[0] == RUNNING
+                and self._shortened(z, residual, step, judge)
+            ):
                 sizes[:], fresh, stalled = 0.0, True, True
                 continue
             # A Newton step's error is far below the estimate, which assumes linear convergence.
@@ -164,16 +184,22 @@ class Newton:
         largest = np.maximum.reduceat(abs(z[: blocks[-1]]), blocks[:-1])
         return np.repeat(largest, np.diff(blocks), axis=0)
 
-    def _shortened(self, z: np.ndarray, step: np.ndarray) -> bool:
-        """Take a part of the step if the whole would not bring the next one closer to zero."""
-        assert self._factors is not None
+    def _shortened(
+        self, z: np.ndarray, residual: np.ndarray, step: np.ndarray, judge: Inverse
+    ) -> bool:
+        """Take a part of the step if the whole would not shrink the residual, as `judge` sees it."""
         unknowns, trial = self._equations.unknowns, z.copy()
         with np.errstate(all="ignore"):
-            scales = self._scales(z) + self._scales(step) + np.finfo(float).tiny
-            length = np.linalg.norm(step / scales)
+            scales = (
+                self._scales(z)
+                + self._scales(z[self._equations.old])
+                + self._scales(step)
+                + np.finfo(float).tiny
+            )
+            length = np.linalg.norm(judge.solve(residual) / scales)
             for part in 0.5 ** np.arange(60):
                 trial[unknowns] = z[unknowns] - part * step
-                following = self._factors.solve(self._equations.function(trial, self._matrix))
+                following = judge.solve(self._equations.function(trial, self._matrix))
                 if np.linalg.norm(following / scales) <= (1 - part / 4) * length + 1e-13:
                     break
             else:

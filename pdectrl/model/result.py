@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +52,7 @@ class Result:
 
     @property
     def times(self) -> np.ndarray:
-        return self._start + self.problem.horizon * (self._kept / self.problem.steps)
+        return self._start + self.problem.horizon * self._kept / self.problem.steps
 
     @property
     def params(self) -> dict[str, Any]:
@@ -70,7 +71,14 @@ class Result:
             raise InputError(
                 f"No state is stored at t = {time}. The nearest is at {times[index]:g}."
             )
-        held = [c for c in self.problem.controls if c.static or c in model.remembered]
+        read = model.start.function.reads if model.start else np.zeros(model.current.stop, bool)
+        held = [
+            control
+            for control in self.problem.controls
+            if control.static
+            or control in model.remembered
+            or read[model.layout.span(control)].any()
+        ]
         column = self._current[:, [index]]
         now = {v.name: model.layout.read(v, column)[0] for v in [*self.problem.states, *held]}
         others = {*self.problem.variables} - {p.name for p in self.problem.parameters} | {"t"}
@@ -80,6 +88,8 @@ class Result:
         problem, model = self.problem, model_of(self.problem)
         sensors = problem.sensors or {}
         constraints = {constraint.name: constraint for constraint in problem.constraints}
+        if isinstance(key, int | slice):
+            raise InputError(f"Index a result by name first, as in result['y'][{key}].")
         if not isinstance(key, str):
             expression = values.expression(key, "the index of a result")
             check_symbols(problem, expression, "the index of a result")
@@ -94,6 +104,15 @@ class Result:
         expression, nodes = constraints[key].expr, constraint_nodes(constraints[key], model.space)
         evaluator = Evaluator([(model.step.end(expression), nodes)], model.stored, model.space)
         return self._over_time(expression, evaluator=evaluator)
+
+    def __iter__(self) -> Iterator[str]:
+        problem = self.problem
+        names = [
+            *problem.variables,
+            *(problem.sensors or ()),
+            *(c.name for c in problem.constraints),
+        ]
+        return iter(dict.fromkeys(names))
 
     def __repr__(self) -> str:
         return (

@@ -13,6 +13,7 @@ from pdectrl.model.drivers import Driver, driver_of
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import Instance, as_list, draw_noise, generator
 from pdectrl.model.model import Model
+from pdectrl.model.modes import Modes, is_modal
 from pdectrl.model.result import Result
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
@@ -39,6 +40,8 @@ def run(
     keep: Any = None,
 ) -> list[Result]:
     driver, count = driver_of(controls), len(instances)
+    if model.is_tensor and (results := _by_modes(model, controls, instances, keep)):
+        return results
     # A policy with memory follows one instance at a time, and kept times need a common start.
     together = driver.batched and (keep is None or all("t" not in i for i in instances))
     batches = [slice(None)] if together else [slice(k, k + 1) for k in range(count)]
@@ -49,6 +52,26 @@ def run(
                 model, instances[batch], noise if noise is None else noise[..., batch]
             )
             results += _record(episode, driver, _kept_steps(episode, keep), bar)
+    return results
+
+
+def _by_modes(
+    model: Model, controls: Any, instances: Sequence[Instance], keep: Any
+) -> list[Result]:
+    """With no control, or a feedback that has a law for each mode. Otherwise empty."""
+    if (
+        model.is_bounded
+        or not (controls is None or hasattr(controls, "modal_law"))
+        or not is_modal(model)
+    ):
+        return []
+    results = []
+    for instance in instances:
+        modes = Modes(Episode(model, [instance], started=False))
+        law = None if controls is None else controls.modal_law(modes)
+        if law is None and controls is not None:
+            return []
+        results.append(modes.run(law, _kept_steps(modes.episode, keep)))
     return results
 
 

@@ -13,7 +13,6 @@ from pdectrl.forms.symbols import Parameter
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import Instance, as_list
 from pdectrl.model.model import Model
-from pdectrl.model.newton import Newton
 from pdectrl.problem import Problem, unknown
 
 _INERTIA = "inertia of steady"
@@ -50,7 +49,7 @@ def _rest(problem: Problem, instance: Instance) -> dict[str, Any]:
     z = Episode(model, [instance]).z
     z[model.controls] = np.clip(z[model.controls], model.lower, model.upper)
     z[model.earlier] = z[model.current]
-    if (failures := Newton(model.dynamics, z)(z)) and not _relax(model, z):
+    if (failures := model.dynamics.bound(z)(z)) and not _relax(model, z):
         raise StepError(
             f"No steady state was found: {failures[0]}. There may be none for these controls; if "
             "there is, give a state near it in `params`."
@@ -67,7 +66,7 @@ def _relax(model: Model, z: np.ndarray) -> bool:
     for _ in range(_STEPS):
         inertia[:] = factor
         z[model.earlier] = before = z[model.current].copy()
-        if Newton(model.dynamics, z)(z):
+        if model.dynamics.bound(z)(z):
             factor *= 10
         else:
             sizes = np.maximum(sizes, [abs(z[span]).max() for span in states])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from pdectrl.errors import ConvergenceError
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Trajectory
+from pdectrl.optimize.derivatives import first_trajectory
 from pdectrl.optimize.descent import Descent, Merit, Stalled
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
@@ -17,10 +17,11 @@ from pdectrl.optimize.settings import Guess, Settings
 from pdectrl.progress import progress
 
 _ROUNDS, _PATIENCE = 60, 10
+_UNSTABLE = 1e7
 
 
 def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    trajectory = Trajectory(horizon, guess.x)
+    trajectory = first_trajectory(horizon, guess.x)
     metric, history = Metric(trajectory), [trajectory.cost]
     start = Augmented(trajectory, first_penalties(trajectory, metric))
     metric.balance(start.gradient, start.hessp)
@@ -28,14 +29,16 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     unused = horizon.flatten(~metric.used[:, None])
     lower, upper = (np.where(unused, guess.x, bound) for bound in (horizon.lower, horizon.upper))
     reason = ""
-    with progress("adjoint") as bar:
+    with progress("adjoint") as bar, np.errstate(all="ignore"):
 
         def on_step(point: Merit) -> None:
             history.append(cast(Augmented, point).trajectory.cost)
             bar.set_postfix(cost=history[-1], refresh=False)
             bar.update()
 
-        descent = Descent(metric, lower, upper, _is_quadratic(horizon), on_step)
+        descent = Descent(
+            metric, lower, upper, horizon.is_quadratic and not start.penalties, on_step
+        )
         try:
             if start.penalties:
                 _meet_constraints(descent, start, settings)
@@ -44,24 +47,21 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
         except Stalled as stalled:
             reason = str(stalled)
     best = cast(Augmented, descent.point).trajectory
-    report = {"iterations": descent.iterations, "products": descent.products}
+    if (reason or best.cost < 1e-6 * history[0]) and best.amplification > _UNSTABLE:
+        reason = (
+            f"the equations amplify a disturbance {best.amplification:.0e} times over the horizon, "
+            "which drowns the gradient in rounding. Use method='direct'"
+        )
+    report: dict[str, Any] = {"iterations": descent.iterations, "products": descent.products}
     result = best.result(method="adjoint", history=tuple(history), **report)
     if reason:
         raise ConvergenceError(f"The adjoint method did not converge: {reason}.", result)
     return result
 
 
-def _is_quadratic(horizon: Horizon) -> bool:
-    model = horizon.model
-    dynamics = [model.dynamics.function] + ([model.start.function] if model.start else [])
-    costs = [output.function.hessian(horizon.variables) for output in horizon.outputs]
-    linear = not any(function.hessian(horizon.variables).pattern.size for function in dynamics)
-    return linear and len(costs) == 2 and not any(cost.varies for cost in costs)
-
-
 def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) -> None:
     """Minimize, update the multipliers, and stiffen the constraints that are not closing fast."""
-    sizes = _sizes(point)
+    first, sizes = point.rows, _sizes(point, point.rows)
     errors: dict[str, float] = {}
     tolerance, goal, stuck = 1e-4, 100 * settings.tolerance, 0
     for _ in range(_ROUNDS):
@@ -75,7 +75,7 @@ def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) ->
                 raise
             break
         point = cast(Augmented, descent.point)
-        sizes = {name: max(size, sizes[name]) for name, size in _sizes(point).items()}
+        sizes = {name: max(size, sizes[name]) for name, size in _sizes(point, first).items()}
         before, (distances, gap) = errors, point.distances()
         errors = {name: distance / (sizes[name] or 1.0) for name, distance in distances.items()}
         worst = max(errors, key=errors.__getitem__)
@@ -86,7 +86,10 @@ def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) ->
         if stuck == _PATIENCE:
             break
         tolerance = settings.tolerance if met else min(tolerance / 10, errors[worst] ** 2)
-        slow = [k for k, error in errors.items() if error > max(0.1 * before.get(k, np.inf), goal)]
+        enough = goal if errors[worst] > 10 * goal or met else 0.0
+        slow = [
+            k for k, error in errors.items() if error > max(0.1 * before.get(k, np.inf), enough)
+        ]
         point = point.updated(slow)
     raise Stalled(
         f"constraint {worst!r} is still violated. It may be out of the controls' reach: loosen it, "
@@ -94,9 +97,9 @@ def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) ->
     )
 
 
-def _sizes(point: Augmented) -> dict[str, float]:
+def _sizes(point: Augmented, first: list[np.ndarray]) -> dict[str, float]:
     return {
         name: size
-        for penalty, rows in zip(point.penalties, point.rows, strict=True)
-        for name, size in penalty.limits.sizes(rows).items()
+        for penalty, before, rows in zip(point.penalties, first, point.rows, strict=True)
+        for name, size in penalty.limits.sizes(before, rows).items()
     }

@@ -95,6 +95,20 @@ class Trajectory:
             raise StepError(f"At the start, {start.singular(error)}.") from None
         return inverse, horizon.jacobian(start.function, horizon.model.controls, self.start)
 
+    @cached_property
+    def amplification(self) -> float:
+        """How much a disturbance of the first substep grows, at most."""
+        right = np.zeros(self.unknowns[:, 1:].shape)
+        right[:, 0] = np.random.default_rng(0).uniform(0.5, 1, len(right))
+        moved = abs(self._recurrence.solve(right))
+        # State by state, and past the first substeps, so that units play no part.
+        spans = [self.horizon.model.layout.span(s) for s in self.horizon.model.problem.states]
+        sizes = np.array([moved[span].max(axis=0) for span in spans])
+        early = sizes[:, : len(spans) + 1].max(axis=1)
+        return float(
+            np.nan_to_num(sizes.max(axis=1)[early > 0] / early[early > 0], nan=np.inf).max()
+        )
+
     def tangent(self, direction: np.ndarray) -> np.ndarray:
         """The change in each substep's variables when x moves along a direction."""
         horizon, model = self.horizon, self.horizon.model
@@ -135,6 +149,21 @@ class Trajectory:
         return horizon.collect(slopes), multipliers, first
 
 
+def first_trajectory(horizon: Horizon, x: np.ndarray) -> Trajectory:
+    """From x or, if the problem has no slope there (sqrt(u) at a bound of 0), from just inside."""
+    room = np.where(np.isfinite(horizon.upper - horizon.lower), horizon.upper - horizon.lower, 1.0)
+    inside = np.clip(x, horizon.lower + room / 100, horizon.upper - room / 100)
+    if not np.array_equal(inside, x) and not horizon.is_quadratic:
+        try:
+            trajectory = Trajectory(horizon, x)
+            if np.isfinite(Derivatives(trajectory).gradient).all():
+                return trajectory
+        except StepError:
+            pass
+        x = inside
+    return Trajectory(horizon, x)
+
+
 class Derivatives:
     """Of a sum of functions of the outputs' rows, whose first and second derivatives are given.
 
@@ -169,7 +198,7 @@ class Derivatives:
         return [
             (when, hessian.weighted(np.ascontiguousarray(z[:, when]), weights))
             for function, when, weights in parts
-            if (hessian := function.hessian(horizon.variables)).pattern.size
+            if not (hessian := function.hessian(horizon.variables)).is_zero
         ]
 
     @cached_property

@@ -70,14 +70,14 @@ class Descent:
         That is the value, unless most of it is a constant or it is zero at the minimum.
         """
         value, gained = abs(self.point.value - gain), self._gained + gain
-        return min(max(value, 1e-8 * gained), max(gained, 1e-4 * value))
+        return min(max(value, 1e-20 * gained), max(gained, 1e-4 * value))
 
     def minimize(self, start: Merit, tolerance: float, limit: int, final: bool = True) -> None:
         """Until the value is within `tolerance * scale()` of a minimum. Raises Stalled.
 
         Unless it is `final`, a saddle point will do.
         """
-        self.point, radius, first = start, np.inf, 0.0
+        self.point, radius, first, thorough = start, np.inf, 0.0, False
         held = self._held()
         while True:
             gradient = self.point.gradient
@@ -88,8 +88,12 @@ class Descent:
             settled = np.array_equal(held, held := self._held())
             size = float(np.sqrt((gradient**2 / self._metric.diagonal)[~held].sum()))
             first = first or size
+            if size <= 1e-15 * first and abs(self.point.value) <= 1e-26 * self._gained:
+                return  # The minimum is zero, and this is rounding.
             exact = self._is_quadratic and (not self._bounded or settled and size < first)
-            forcing = 0.0 if exact else min(0.1, np.sqrt(size / first) if first else 0.0)
+            forcing = (
+                0.0 if exact or thorough else min(0.1, np.sqrt(size / first) if first else 0.0)
+            )
             step = self._conjugate_gradients(-gradient, ~held, forcing, tolerance, radius)
             if step.complete and step.gain <= tolerance * self.scale():
                 if not (final and self._escape(~held, tolerance)):
@@ -103,16 +107,25 @@ class Descent:
                 )
             before = self.point.value
             part = self._search(step)
+            if part == 0 and (radius < np.inf or not (step.complete or thorough)):
+                radius, thorough = np.inf, True
+                continue
             if part == 0:
                 # What rounding hides cannot be gained, and does not matter.
-                if step.gain <= 1e3 * tolerance * self.scale() + 1e-14 * abs(self.point.value):
+                hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
+                if step.gain <= 1e3 * tolerance * self.scale() + hidden:
                     return
+                if self._search(self._steepest(~held)):
+                    continue
                 raise Stalled(
                     "no step lowers the cost as its gradient predicts. The cost or the form may "
                     "have a kink or a jump at this point (abs, max_value, conditional): smooth it"
                 )
             # A quadratic that gave what was predicted needs no second look.
-            error = abs(before - self.point.value - step.gain)
+            error, thorough = (
+                abs(before - self.point.value - step.gain) + 1e-15 * abs(before),
+                False,
+            )
             if exact and step.complete and not self._bounded and error <= tolerance * self.scale():
                 return
             length = part * self._norm(step.direction)
@@ -134,6 +147,10 @@ class Descent:
                     return True
         return False
 
+    def _has_slope(self, point: Merit) -> bool:
+        # A quadratic always has one, and its last point may need none.
+        return self._is_quadratic or bool(np.isfinite(point.gradient).all())
+
     def _accept(self, point: Merit) -> None:
         self._gained += self.point.value - point.value
         self.point = point
@@ -144,7 +161,18 @@ class Descent:
         x, gradient, lower, upper = self.point.x, self.point.gradient, self._lower, self._upper
         if not self._bounded:
             return np.zeros(len(x), bool)
-        return ((x <= lower) & (gradient >= 0)) | ((x >= upper) & (gradient <= 0))
+        near = 1e-13 * abs(x).max()
+        return ((x <= lower + near) & (gradient >= 0)) | ((x >= upper - near) & (gradient <= 0))
+
+    def _steepest(self, free: np.ndarray) -> _Step:
+        """Scaled by the diagonal alone, a step goes downhill however the bounds bend it."""
+        step, direction = (
+            _Step(np.zeros(len(free))),
+            -self.point.gradient * free / self._metric.diagonal,
+        )
+        curvature = direction @ self.point.hessp(direction)
+        self._leave(step, direction, -self.point.gradient @ direction, curvature, np.inf)
+        return step
 
     def _norm(self, vector: np.ndarray) -> float:
         return float(np.sqrt(vector @ (self._metric.diagonal * vector)))
@@ -168,7 +196,7 @@ class Descent:
         size = length = first = residual @ direction
         basis = _Basis(len(free))
         basis.add(residual, direction, size)
-        least = np.inf  # the smallest curvature met
+        least, most = self._metric.floor, 0.0  # of the curvatures
         for count in range(1, limit):
             if size <= 1e-28 * first:
                 step.complete = True
@@ -176,13 +204,17 @@ class Descent:
             product = self.point.hessp(direction) * free
             self.products += 1
             curvature = direction @ product
-            if not curvature > 1e-14 * length * (least if count > 1 else 0.0):
+            if not curvature > 1e-14 * length * min(least, most):
                 self._leave(step, direction, size, curvature, radius)
                 step.bend = direction / np.sqrt(-curvature) if curvature < 0 else None
                 break
-            least = min(least, curvature / length)
+            least, most = min(least, curvature / length), max(most, curvature / length)
             ratio = size / curvature
             if radius < np.inf and self._norm(step.direction + ratio * direction) > radius:
+                self._leave(step, direction, size, curvature, radius)
+                break
+            if count > 1 and ratio * size > 20 * (abs(self.point.value) + self._gained + step.gain):
+                # A promise out of all proportion: the Hessian is singular, and CG would diverge.
                 self._leave(step, direction, size, curvature, radius)
                 break
             step.direction += ratio * direction
@@ -203,10 +235,9 @@ class Descent:
         self, step: _Step, direction: np.ndarray, slope: float, curvature: float, radius: float
     ) -> None:
         """Follow a direction in which the model has no minimum, or none within the radius."""
-        if abs(curvature) > 0:
+        ratio = 10 * (abs(self.point.value) + self._gained or slope) / slope
+        if abs(curvature) * ratio > slope:
             ratio = slope / abs(curvature)
-        else:
-            ratio = 10 * (abs(self.point.value) + self._gained or slope) / slope
         ratio = min(ratio, radius / self._norm(direction))
         step.direction += ratio * direction
         step.gain += ratio * slope - max(curvature, 0.0) * ratio**2 / 2
@@ -223,13 +254,11 @@ class Descent:
             x = np.clip(point.x + part * direction, self._lower, self._upper)
             slope = point.gradient @ (x - point.x)
             if slope < 0:
-                try:
+                with suppress(StepError):
                     trial = point.at(x)
-                except StepError:
-                    trial = point
-                if trial.value < point.value + 1e-4 * slope:
-                    self._accept(trial)
-                    return part
+                    if trial.value < point.value + 1e-4 * slope and self._has_slope(trial):
+                        self._accept(trial)
+                        return part
             if part * step.gain <= 1e-16 * abs(point.value):
                 break
             # Stop just past the first bound, or the variable would creep up to it for ever.

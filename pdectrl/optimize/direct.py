@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from pdectrl.errors import ConvergenceError, StepError
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Trajectory
+from pdectrl.optimize.derivatives import Trajectory, first_trajectory
 from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.metric import Metric
-from pdectrl.optimize.penalty import Augmented, first_penalties
 from pdectrl.optimize.settings import Guess, Settings
+from pdectrl.optimize.sizes import (
+    Scales,
+    Sizes,
+    expected_sizes,
+    found_sizes,
+    plain_sizes,
+    rounding,
+    units,
+)
 from pdectrl.optimize.transcription import Transcription
 from pdectrl.progress import progress
 
-if TYPE_CHECKING:
-    from pdectrl.optimize.ipopt import Outcome
-
+# A trajectory that amplifies disturbances more than this is no place to start from.
+_TAME = 1e4
 _INFEASIBLE = (
     "no control meets the constraints and the equations. Loosen the constraints, widen the "
     "controls' bounds, or give a `guess` nearer a solution"
@@ -38,43 +44,99 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Sizes:
-    """Typical sizes: of each row of the unknowns and the controls, and of a change in the cost."""
+class _Attempts:
+    """Runs IPOPT as often as it takes to trust the answer. `reached` is where the last run ended."""
 
-    rows: np.ndarray
-    cost: float
+    def __init__(self, start: Trajectory, settings: Settings, on_step: Callable) -> None:
+        self.reached, self._settings, self._on_step = start, settings, on_step
+        self.history: list[float] = []
+        model = start.horizon.model
+        self._wide = model.space is not None and model.space.mesh.dim > 1
+        few = 2 * len(model.lower) < model.unknowns.stop
+        self._lifted = self._wide and few and start.horizon.count > 1
+
+    def run(self, sizes: Sizes, nudge: float = 0.0) -> bool:
+        """`nudge` moves the start at random, by that part of each unknown's size."""
+        from pdectrl.optimize.ipopt import run_ipopt
+
+        start, horizon = self.reached, self.reached.horizon
+        program = Transcription(horizon, start.unknowns, start.x)
+        unit, rows = units(program, sizes)
+        origin = program.start + nudge * unit * np.random.default_rng(0).uniform(-1, 1, len(unit))
+        scales = Scales(origin, unit, rows, sizes.cost / program.size)
+        self.outcome = found = run_ipopt(
+            program, scales, self._options(program, scales), self._on_step
+        )
+        self.history += found.history[1:]
+        self.reached = Trajectory(horizon, found.x, found.unknowns, found.converged)
+        if self._lifted and not (found.converged and _replays(self.reached, sizes)):
+            self.reached, self._lifted = start, False
+            return self.run(sizes, nudge)
+        return found.converged
+
+    def _options(self, program: Transcription, scales: Scales) -> dict[str, Any]:
+        tolerance, constant = self._settings.tolerance, {True: "yes", False: "no"}
+        primal, dual = rounding(program, scales)
+        left = max(self._settings.max_iterations - len(self.history), 0)
+        tolerances = {
+            "tol": max(tolerance, primal, dual),
+            "constr_viol_tol": max(tolerance / 100, primal),
+            "compl_inf_tol": 10 * tolerance,
+            "dual_inf_tol": max(1.0, dual),
+        }
+        options = {
+            **tolerances,
+            **{f"acceptable_{name}": 100 * value for name, value in tolerances.items()},
+            "acceptable_iter": 3,
+            "max_iter": min(left, 100) if self._lifted else left,
+            "nlp_scaling_method": "none",
+            "bound_relax_factor": 1e-12,
+            "mu_strategy": "adaptive",
+            "mu_min": tolerance / 100,
+            # With our own scaling these only cost time.
+            "constr_mult_init_max": 0,
+            "mumps_scaling": 0,
+            "mumps_permuting_scaling": 0,
+            "min_refinement_steps": 0,
+            # Minimum degree suits a block in space and time; nested dissection suits a strip.
+            "mumps_pivot_order": 6 if self._wide else 5,
+            "jac_c_constant": constant[program.is_linear],
+            "jac_d_constant": constant[program.is_linear],
+            "hessian_constant": constant[program.horizon.is_quadratic],
+        }
+        if self._lifted:
+            # With few controls MUMPS puts off each multiplier's zero pivot, at several times the
+            # cost. A tiny pivot avoids that, but ill-conditioned equations may then be left unmet.
+            options |= {"perturb_always_cd": "yes", "mumps_pivtol": 1e-14}
+            options |= {
+                "jacobian_regularization_value": 1e-11,
+                "jacobian_regularization_exponent": 0,
+            }
+        return options
 
 
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    start = _start(horizon, guess)
-    history: list[float] = []
+    start, sizes = _start(horizon.assembled(), guess)
     with progress("direct") as bar:
-
-        def attempt(
-            begin: Trajectory, sizes: Sizes, nudge: float = 0.0
-        ) -> tuple[Trajectory, Outcome]:
-            limit = settings.max_iterations - len(history)
-            outcome = _run(begin, sizes, settings.tolerance, limit, nudge, bar.update)
-            history.extend(outcome.history[1:])
-            return Trajectory(horizon, outcome.x, outcome.unknowns, outcome.converged), outcome
-
-        sizes = _expected_sizes(start)
-        reached, outcome = attempt(start, sizes)
+        attempts = _Attempts(start, settings, bar.update)
+        converged = attempts.run(sizes)
         # The tolerance means what it says only in the right units, which the solution reveals.
-        for _ in range(3):
-            expected, sizes = sizes, _found_sizes(start, reached, sizes)
-            fits = (expected.rows <= 300 * sizes.rows).all() and expected.cost <= 1e3 * sizes.cost
-            if fits or not outcome.converged:
+        for _ in range(3 * converged):
+            used, before = sizes, (attempts.reached, attempts.outcome)
+            sizes = found_sizes(start, attempts.reached, used)
+            if (used.rows <= 300 * sizes.rows).all() and used.cost <= 1e3 * sizes.cost:
                 break
-            reached, outcome = attempt(reached, sizes)
+            if not attempts.run(sizes):
+                if abs(before[0].cost) <= 1e-9 * abs(start.cost):  # The optimum is zero.
+                    attempts.reached, attempts.outcome = before
+                break
+        reached, outcome = attempts.reached, attempts.outcome
         if outcome.converged and outcome.may_be_saddle:
-            other, found = attempt(reached, sizes, nudge=1e-2)
-            if other.cost < reached.cost - 100 * settings.tolerance * sizes.cost:
-                reached, outcome = other, found
-    result = reached.result(
-        method="direct", iterations=len(history), history=(start.cost, *history)
-    )
+            attempts.run(sizes, nudge=1e-2)
+            if attempts.reached.cost < reached.cost - 100 * settings.tolerance * sizes.cost:
+                reached, outcome = attempts.reached, attempts.outcome
+    history = (start.cost, *attempts.history)
+    result = reached.result(method="direct", iterations=len(history) - 1, history=history)
     reason = ""
     if not outcome.converged:
         reason = _REASONS.get(outcome.status, "give a `guess`, or try method='adjoint'")
@@ -88,124 +150,30 @@ def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     return result
 
 
-def _run(
-    start: Trajectory, sizes: Sizes, tolerance: float, limit: int, nudge: float, on_step: Callable
-) -> Outcome:
-    """`nudge` moves the start at random, by that part of each unknown's size."""
-    from pdectrl.optimize.ipopt import Scales, run_ipopt
-
-    program = Transcription(start.horizon, start.unknowns, start.x)
-    unit, rows = _units(program, sizes)
-    origin = program.start + nudge * unit * np.random.default_rng(0).uniform(-1, 1, len(unit))
-    scales = Scales(origin, unit, rows, sizes.cost / program.size)
-    return run_ipopt(program, scales, _options(program, tolerance, limit), on_step)
-
-
-def _start(horizon: Horizon, guess: Guess) -> Trajectory:
+def _start(horizon: Horizon, guess: Guess) -> tuple[Trajectory, Sizes]:
     """The guess's own states, else those it leads to, else the initial state held still."""
     model = horizon.model
     if not guess.states:
-        try:
-            return Trajectory(horizon, guess.x)
-        except StepError:
-            pass
+        with suppress(StepError):
+            if (start := first_trajectory(horizon, guess.x)).amplification < _TAME:
+                return start, expected_sizes(start)
     horizon.episode.restart(horizon.controls(guess.x)[:, :1])
     unknowns = np.repeat(horizon.episode.first[model.unknowns], horizon.count + 1, axis=1)
     for name, rows in guess.states.items():
         unknowns[model.layout.span(model.problem.variables[name]), 1:] = rows[:, 1:]
-    return Trajectory(horizon, guess.x, unknowns)
+    start = Trajectory(horizon, guess.x, unknowns)
+    with suppress(StepError):
+        if guess.states and start.amplification < _TAME:
+            return start, expected_sizes(start)
+    return start, plain_sizes(start)
 
 
-def _expected_sizes(start: Trajectory) -> Sizes:
-    """From how far the best step along each control's gradient would move things."""
-    horizon, metric = start.horizon, Metric(start)
-    merit = Augmented(start, first_penalties(start, metric))
-    descent = -metric.solve(merit.gradient)
-    moves, gain = np.zeros((horizon.model.current.stop, 1)), 0.0
-    for block in metric.blocks:
-        direction = np.zeros(horizon.size)
-        direction[block.span] = descent[block.span]
-        if 0 < (slope := -merit.gradient @ direction) < np.inf:
-            curvature = abs(direction @ merit.hessp(direction)) or slope**2 / (
-                abs(merit.value) or 1
-            )
-            room = (horizon.upper - horizon.lower)[block.span].max()
-            part = min(slope / curvature, room / abs(direction).max())
-            change = start.tangent(part * direction)[horizon.model.current]
-            moves, gain = (
-                np.maximum(moves, abs(change).max(axis=1, keepdims=True)),
-                gain + part * slope,
-            )
-    rows = np.maximum(_by_variable(horizon, moves), _by_variable(horizon, _ranges(start)))
-    return Sizes(np.where(rows > 0, rows, 1.0), max(gain, 1e-4 * abs(start.cost)) or 1.0)
-
-
-def _found_sizes(start: Trajectory, end: Trajectory, expected: Sizes) -> Sizes:
-    rows = _by_variable(end.horizon, _ranges(end))
-    gained = abs(start.cost - end.cost)
-    cost = max(abs(end.cost), 1e-8 * gained)
-    return Sizes(np.where(rows > 1e-9 * expected.rows, rows, expected.rows), cost or expected.cost)
-
-
-def _ranges(trajectory: Trajectory) -> np.ndarray:
-    """How far each row moves in time, where that is more than rounding."""
-    parts = (trajectory.unknowns, trajectory.controls)
-    spread = [np.maximum(np.ptp(part, axis=1), 1e-3 * abs(part).max(axis=1)) for part in parts]
-    return np.concatenate(spread)[:, None]
-
-
-def _by_variable(horizon: Horizon, rows: np.ndarray) -> np.ndarray:
-    largest = np.empty(rows.shape)
-    for span in horizon.model.layout.spans.values():
-        if span.stop <= len(rows):
-            largest[span] = rows[span].max()
-    return largest
-
-
-def _units(program: Transcription, sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
-    """The unit of each unknown, and of each constraint: the most that a unit change moves it."""
-    horizon, model = program.horizon, program.horizon.model
-    states = np.repeat(sizes.rows[model.unknowns], horizon.count + 1, axis=1)
-    unit = program.pack(states, horizon.flatten(sizes.rows[model.controls]))
-    matrix, rows = program.jacobian_sum, np.zeros(len(program.low))
-    np.maximum.at(rows, matrix.rows, abs(program.jacobian(program.start)) * unit[matrix.columns])
-    values = program.constraints(program.start)
-    distance = np.minimum(abs(values - program.low), abs(values - program.high))
-    for limit in program.limit_rows.values():
-        rows[limit] = max(rows[limit].max(initial=0), distance[limit].max(initial=0))
-    return unit, np.where(rows > 0, rows, 1.0)
-
-
-def _options(program: Transcription, tolerance: float, iterations: int) -> dict[str, Any]:
-    constant = {True: "yes", False: "no"}
-    model = program.horizon.model
-    wide = model.space is not None and model.space.mesh.dim > 1
-    options = {
-        "tol": tolerance,
-        "acceptable_tol": 100 * tolerance,
-        "acceptable_iter": 3,
-        "max_iter": max(iterations, 0),
-        "nlp_scaling_method": "none",
-        "bound_relax_factor": 1e-12,
-        "mu_strategy": "adaptive",
-        "mu_min": tolerance / 100,
-        # With our own scaling these only cost time.
-        "constr_mult_init_max": 0,
-        "mumps_scaling": 0,
-        "mumps_permuting_scaling": 0,
-        "min_refinement_steps": 0,
-        # Minimum degree suits a block in space and time; nested dissection suits a strip.
-        "mumps_pivot_order": 6 if wide else 5,
-        "jac_c_constant": constant[program.is_linear],
-        "jac_d_constant": constant[program.is_linear],
-        "hessian_constant": constant[program.is_quadratic],
-    }
-    if wide and 2 * len(model.lower) < model.unknowns.stop:
-        # With few controls, MUMPS puts off each multiplier's zero pivot, at several times the cost.
-        # A tiny pivot changes only the search direction, not the point that it converges to.
-        options |= {"perturb_always_cd": "yes", "mumps_pivtol": 1e-14}
-        options |= {"jacobian_regularization_value": 1e-11, "jacobian_regularization_exponent": 0}
-    return options
+def _replays(reached: Trajectory, sizes: Sizes) -> bool:
+    """Whether the controls lead to the states that came with them."""
+    with suppress(StepError):
+        drift = abs(reached.horizon.simulate(reached.controls) - reached.unknowns)
+        return bool((drift <= 1e-8 * sizes.rows[: len(drift)]).all())
+    return False
 
 
 def _violated(start: Trajectory, end: Trajectory) -> str:
@@ -213,7 +181,7 @@ def _violated(start: Trajectory, end: Trajectory) -> str:
     for output, before, after in zip(end.horizon.outputs, start.values, end.values, strict=True):
         if limits := output.limits:
             for name, excess in limits.violations(after).items():
-                size = max(limits.sizes(before)[name], limits.sizes(after)[name])
-                if excess.max() > 1e-6 * size + 1e-12 * abs(after[limits.spans[name]]).max():
+                size = limits.sizes(before, after)[name]
+                if excess.max() > 1e-6 * size + 1e-12 * abs(after[limits.spans[name]]).min():
                     return name
     return ""

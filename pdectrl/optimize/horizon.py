@@ -12,7 +12,7 @@ from pdectrl.assembly.function import Function
 from pdectrl.errors import DeclarationError, StepError
 from pdectrl.kernels.linear import Recurrence, SingularError
 from pdectrl.kernels.sparse import Matrices
-from pdectrl.model.episode import Episode
+from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import Instance
 from pdectrl.model.limits import Limits
 from pdectrl.model.model import Model
@@ -60,6 +60,18 @@ class Horizon:
         self.start_varies = model.start is not None and self.static.any()
         self._links = model.dynamics.function.jacobian(model.dynamics.old)
         self.is_linear = model.dynamics.derivative.is_constant and self._links.is_constant
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the equations and the constraints are linear, and the costs at most quadratic."""
+        return self.model.is_linear_quadratic and all(
+            output.function.degree(self.variables) <= 1 for output in self.outputs[2:]
+        )
+
+    def assembled(self) -> Horizon:
+        """The same with sparse matrices, if it has tensor products in their place."""
+        model = assembled_model(self.model.problem)
+        return self if model is self.model else Horizon(model, self.episode.instances[0])
 
     def flatten(self, controls: np.ndarray) -> np.ndarray:
         """From [row, step], or one column for all steps."""
@@ -112,8 +124,7 @@ class Horizon:
         return z
 
     def jacobian(self, function: Function, span: slice, z: np.ndarray) -> Matrices:
-        derivative = function.jacobian(span)
-        return derivative(z, derivative.base(function.matrix(self.start)))
+        return function.jacobian(span).at(z, function.matrix(self.start))
 
     def value(self, function: Function, z: np.ndarray) -> np.ndarray:
         return function(z, function.matrix(self.start))

@@ -9,19 +9,10 @@ from typing import Any
 import casadi
 import numpy as np
 
+from pdectrl.optimize.sizes import Scales
 from pdectrl.optimize.transcription import Sum, Transcription
 
 _QUIET = {"print_level": 0, "sb": "yes"}
-
-
-@dataclass(frozen=True, eq=False)
-class Scales:
-    """IPOPT sees (unknowns - origin) / unit, each constraint over `rows`, and cost / `cost`."""
-
-    origin: np.ndarray
-    unit: np.ndarray
-    rows: np.ndarray
-    cost: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +11,7 @@ from scipy.linalg import solve_banded
 
 from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.projection import solve_mass
 from pdectrl.assembly.terms import Term
 from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.measures import Functional, Measure, ds, dx
@@ -19,6 +21,7 @@ from pdectrl.kernels.sparse import Pattern
 from pdectrl.model.model import Model
 from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
+from pdectrl.spaces.wavelets import Wavelets
 
 
 class Metric:
@@ -31,15 +34,21 @@ class Metric:
         horizon, model = trajectory.horizon, trajectory.horizon.model
         self.used = used_controls(horizon)
         positions = horizon.controls(np.arange(horizon.size), before=0)[:, 1:]
-        curvature = _curvature(trajectory)
+        curvature = None if model.is_tensor else _curvature(trajectory)
         self.diagonal = np.empty(horizon.size)
-        self.blocks: list[_Block] = []
+        self.blocks: list[_Block | _MassBlock] = []
         for control in model.problem.controls:
             rows = model.control_rows(control)
             span = slice(positions[rows.start, 0], positions[rows.stop - 1, -1] + 1)
-            block = _Block(control, span, curvature, horizon, self.used[rows])
+            block: Any = (
+                _MassBlock(control, span)
+                if curvature is None
+                else _Block(control, span, curvature, horizon, self.used[rows])
+            )
             self.diagonal[span] = block.diagonal.ravel()
             self.blocks.append(block)
+        # Where the cost charges for every control, no curvature of a convex problem is below one.
+        self.floor = 1.0 if all(block.is_charged for block in self.blocks) else np.inf
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         parts = np.empty(len(gradient))
@@ -102,6 +111,21 @@ class _Block:
         if self._bands is not None:
             solved = solve_banded((1, 1), self._bands, solved.T, check_finite=False).T
         return solved.ravel() if self.weight == 1 else solved.ravel() / self.weight
+
+
+class _MassBlock:
+    """The L² product of a control in a problem that forms no matrices."""
+
+    is_charged = False
+
+    def __init__(self, control: ControlVariable, span: slice) -> None:
+        self.span, self.weight, self._space = span, 1.0, control.space
+        self.diagonal = np.full(span.stop - span.start, 1 / control.size)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        if isinstance(self._space, Wavelets):
+            gradient = solve_mass(self._space, gradient.reshape(self._space.size, -1)).ravel()
+        return gradient / self.weight
 
 
 def used_controls(horizon: Horizon) -> np.ndarray:

@@ -100,7 +100,7 @@ def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
                 stiffness[span] = 10 * curvature / (moved[span] ** 2).sum()
             else:
                 # The cost is linear or the constraint is flat here, so go by their sizes.
-                size = limits.sizes(rows)[name] ** 2 * rows[span].size
+                size = limits.sizes(rows, rows)[name] ** 2 * rows[span].size
                 stiffness[span] = 10 * (abs(trajectory.cost) or 1.0) / (size or 1.0)
         penalties.append(Penalty(limits, np.zeros(rows.shape), stiffness))
     return penalties

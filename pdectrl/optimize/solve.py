@@ -3,30 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-from pdectrl.errors import InputError
+from pdectrl.errors import ConvergenceError, InputError, StepError
 from pdectrl.model.episode import model_of
-from pdectrl.model.instances import as_list
+from pdectrl.model.instances import Instance, as_list
+from pdectrl.model.modes import is_modal
 from pdectrl.model.result import Result
 from pdectrl.optimize.adjoint import solve_adjoint
 from pdectrl.optimize.direct import solve_direct
 from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.settings import Guess, Settings, guess_of
+from pdectrl.optimize.hum import solve_hum
+from pdectrl.optimize.kinks import Method, has_kinks, solve_with_kinks
+from pdectrl.optimize.riccati import solve_riccati
+from pdectrl.optimize.settings import Settings, guess_of
 from pdectrl.problem import Problem, unknown
 
-
-def _solve_auto(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    """IPOPT is the faster with constraints, while its matrix is narrow enough to factorize."""
-    constrained = len(horizon.outputs) > 2
-    narrow = horizon.model.current.stop <= 400 or horizon.count == 1
-    return (solve_direct if constrained and narrow else solve_adjoint)(horizon, guess, settings)
+_DIRECT_LIMIT = 200_000
 
 
-METHODS: dict[str, Callable[[Horizon, Guess, Settings], Result]] = {
-    "auto": _solve_auto,
-    "direct": solve_direct,
-    "adjoint": solve_adjoint,
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One instance to solve. Each method reads what it needs."""
+
+    problem: Problem
+    instance: Instance
+    guess: Any
+    tolerance: float | None
+    max_iterations: int
+
+    @cached_property
+    def horizon(self) -> Horizon:
+        return Horizon(model_of(self.problem), self.instance)
+
+    def iterate(self, method: Method) -> Result:
+        settings = Settings(self.tolerance or 1e-10, self.max_iterations)
+        run = partial(solve_with_kinks, method) if has_kinks(self.problem) else method
+        return run(self.horizon, guess_of(self.horizon, self.guess), settings)
+
+
+def _auto(request: Request) -> Result:
+    model, problem = model_of(request.problem), request.problem
+    if is_modal(model) and problem.controls and not model.is_bounded:
+        return METHODS["riccati"](request)
+    if model.is_tensor and problem.constraints and request.tolerance is None:
+        with suppress(InputError):
+            return METHODS["hum"](request)
+    # IPOPT is the faster with constraints, while its matrix is narrow enough to factorize.
+    count = problem.steps * problem.substeps
+    if problem.constraints and (model.current.stop <= 400 or count == 1) and not model.is_tensor:
+        return METHODS["direct"](request)
+    try:
+        return METHODS["adjoint"](request)
+    except (ConvergenceError, StepError):
+        # An unstable plant defeats shooting, but not a method that holds the states too.
+        if model.current.stop * count > _DIRECT_LIMIT:
+            raise
+    return METHODS["direct"](request)
+
+
+METHODS: dict[str, Callable[[Request], Result]] = {
+    "auto": _auto,
+    "direct": lambda request: request.iterate(solve_direct),
+    "adjoint": lambda request: request.iterate(solve_adjoint),
+    "riccati": lambda request: solve_riccati(request.problem, request.instance),
+    "hum": lambda request: solve_hum(request.horizon, request.tolerance, request.max_iterations),
 }
 
 
@@ -36,23 +80,26 @@ def solve(
     params: Any = None,
     guess: Any = None,
     *,
-    tolerance: float = 1e-10,
+    tolerance: float | None = None,
     max_iterations: int = 1000,
 ) -> Any:
     """The optimum for one instance, or a list of optima for a list of instances.
 
     `guess` is anything that `simulate` takes as controls, or a list with one for each instance.
-    `tolerance` is relative, on the cost. Raises ConvergenceError, which carries the last iterate.
+    `tolerance` is relative: on the cost (by default 1e-10), or for "hum" on the miss. Raises
+    ConvergenceError, which carries the last iterate.
     """
-    model, instances = model_of(problem), as_list(params)
+    instances = as_list(params)
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(unknown(method, METHODS, "method"))
-    settings = Settings(tolerance, max_iterations)
+    Settings(1e-10 if tolerance is None else tolerance, max_iterations)
+    if not isinstance(problem, Problem):
+        model_of(problem)
     guesses = guess if isinstance(guess, list) else [guess] * len(instances)
     if len(guesses) != len(instances):
         raise InputError("A list as `guess` needs one entry for each instance in `params`.")
-    results = []
-    for instance, start in zip(instances, guesses, strict=True):
-        horizon = Horizon(model, instance)
-        results.append(METHODS[method](horizon, guess_of(horizon, start), settings))
+    results = [
+        METHODS[method](Request(problem, instance, start, tolerance, max_iterations))
+        for instance, start in zip(instances, guesses, strict=True)
+    ]
     return results if isinstance(params, list | tuple) else results[0]

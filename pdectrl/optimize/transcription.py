@@ -77,14 +77,11 @@ class Transcription:
         self._number()
         self._limited = [part for part in self._parts if part.rows is not None]
         self._costs = [part for part in self._parts if part.rows is None]
-        self._curved = [p for p in self._parts if p.function.hessian(p.span).pattern.size]
+        self._curved = [p for p in self._parts if not p.function.hessian(p.span).is_zero]
         self.jacobian_sum = Sum((len(self.low), self.size), [_first(p) for p in self._limited])
         self._gradient_sum = Sum((1, self.size), [_first(part) for part in self._costs])
         self.hessian_sum = Sum((self.size, self.size), [_second(part) for part in self._curved])
-        self.is_linear = not any(part.rows is not None for part in self._curved)
-        self.is_quadratic = self.is_linear and not any(
-            part.function.hessian(part.span).varies for part in self._curved
-        )
+        self.is_linear = all(part.function.degree(part.span) <= 1 for part in self._limited)
         self._last: tuple[np.ndarray, Callable[[_Part], np.ndarray]] | None = None
 
     def _number(self) -> None:

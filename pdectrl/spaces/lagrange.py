@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 import skfem
-import sympy
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from pdectrl.errors import DeclarationError, MeshError
-from pdectrl.spaces import coordinates
 from pdectrl.spaces.connect import Group
+from pdectrl.spaces.cube import Cube
 from pdectrl.spaces.elements import Cell, Element, element
 from pdectrl.spaces.locate import locate
 from pdectrl.spaces.mesh import Mesh, as_mesh, match_seam
+from pdectrl.spaces.space import Space, checked_shape
 from pdectrl.spaces.topology import nodes_of_sides, number_nodes
 
 
 @dataclass(frozen=True, init=False)
-class Lagrange:
+class Lagrange(Space):
     """Continuous elements of degree 1 to 3, or piecewise constants at degree 0.
 
     With `shape=(k,)` each node holds k values, stored next to each other.
@@ -34,49 +34,26 @@ class Lagrange:
     def __init__(
         self, mesh: Mesh | skfem.Mesh, degree: int = 1, shape: int | tuple[int, ...] = ()
     ) -> None:
-        mesh = as_mesh(mesh)
+        mesh = mesh.built if isinstance(mesh, Cube) else as_mesh(mesh)
         highest = 2 if mesh.cell is Cell.HEXAHEDRON else 3
         if not isinstance(degree, Integral) or not 0 <= degree <= highest:
             raise DeclarationError(
                 f"The degree on {mesh.cell.name.lower()} cells is a whole number from 0 to "
                 f"{highest}, not {degree!r}."
             )
-        lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-        if len(lengths) > 1 or not all(isinstance(k, Integral) and k > 0 for k in lengths):
-            raise DeclarationError(f"The shape is () or (k,) with k at least 1, not {shape!r}.")
         object.__setattr__(self, "mesh", mesh)
         object.__setattr__(self, "degree", int(degree))
-        object.__setattr__(self, "shape", tuple(map(int, lengths)))
+        object.__setattr__(self, "shape", checked_shape(shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lagrange, (self.mesh, self.degree, self.shape)  # without caches
 
-    @property
-    def x(self) -> sympy.ImmutableMatrix:
-        """The position."""
-        return sympy.ImmutableMatrix(coordinates.X[self.mesh.dim])
-
-    @property
-    def n(self) -> sympy.ImmutableMatrix:
-        """The outward unit normal."""
-        return sympy.ImmutableMatrix(coordinates.N[self.mesh.dim])
-
-    @property
-    def h(self) -> sympy.Symbol:
-        """The diameter of a cell."""
-        return coordinates.H
-
-    @property
-    def components(self) -> int:
-        return self.shape[0] if self.shape else 1
+    def with_shape(self, shape: tuple[int, ...]) -> "Lagrange":
+        return Lagrange(self.mesh, self.degree, shape)
 
     @cached_property
     def nodes(self) -> int:
         return int(self.cell_nodes.max()) + 1
-
-    @property
-    def size(self) -> int:
-        return self.nodes * self.components
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -96,6 +73,12 @@ class Lagrange:
     def tabulate(self, points: np.ndarray, derivative: tuple[int, ...] = ()) -> np.ndarray:
         """The reference basis [nloc, nq] at points [dim, nq], differentiated along listed axes."""
         return self.element.tabulate(points, derivative)
+
+    def table(self, patch: Any, along: tuple[int, ...]) -> np.ndarray:
+        return self.tabulate(patch.points, along)
+
+    def local_nodes(self, patch: Any, used: np.ndarray) -> np.ndarray:
+        return self.cell_nodes[used].take(patch.cells, axis=1)
 
     @cached_property
     def cell_nodes(self) -> np.ndarray:

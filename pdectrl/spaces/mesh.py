@@ -28,7 +28,7 @@ _GRIDS = {
     (Cell.HEXAHEDRON, 1): skfem.MeshHex1,
     (Cell.HEXAHEDRON, 2): skfem.MeshHex2,
 }
-_SIDE_NAMES = ("left", "right"), ("bottom", "top"), ("front", "back")
+SIDE_NAMES = ("left", "right"), ("bottom", "top"), ("front", "back")
 _STRAYS = (
     "The groups {} are unusable, since they hold facets of no cell. In Gmsh, embed them in the "
     "domain, and put every part of the domain in a physical group."
@@ -282,7 +282,7 @@ def _tensor_mesh(cell: Cell, counts: list[int], lower: Any, upper: Any) -> Mesh:
         raise MeshError("The cells are smaller than rounding. Move the mesh nearer to the origin.")
     grid = _GRIDS[cell, 1].init_tensor(*axes)
     sides: dict[Group, np.ndarray] = {}
-    for coordinate, names, ends in zip(grid.p, _SIDE_NAMES, bounds.T, strict=False):
+    for coordinate, names, ends in zip(grid.p, SIDE_NAMES, bounds.T, strict=False):
         for name, end in zip(names, ends, strict=True):
             touching = (coordinate == end)[grid.t]  # linspace hits both ends exactly
             sides[name] = np.flatnonzero(touching[cell.facets].all(axis=1).T)

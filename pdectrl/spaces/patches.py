@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.locate import locate
 from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.quadrature import cell_rule, facet_rule
+from pdectrl.spaces.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Patch:
     what is constant on each cell.
     """
 
-    mesh: Mesh
+    mesh: Any  # a Mesh, or a Cube that acts as one
     cells: np.ndarray
     points: np.ndarray  # [dim, nq] in the reference cell
     weights: np.ndarray
@@ -119,6 +121,20 @@ def node_patches(space: Lagrange, nodes: ArrayLike, cells: np.ndarray | None = N
         rule = space.reference_nodes[:, [node]], np.ones(1)
         patches.append(Patch(space.mesh, cells[column[rows]], *rule, rows=rows, pointwise=True))
     return patches
+
+
+def by_kind(patch: Patch, spaces: list[Space]) -> list[Patch]:
+    """The parts of a patch on which each of the spaces has one table."""
+    labels = [kinds for space in spaces if (kinds := space.kinds(patch)) is not None]
+    if not labels:
+        return [patch]
+    order = np.lexsort(labels)
+    cuts = np.flatnonzero(np.diff(np.array(labels)[:, order]).any(axis=0)) + 1
+    rows = patch.rows
+    return [
+        replace(patch, cells=patch.cells[part], rows=rows if rows is None else rows[part])
+        for part in np.split(order, cuts)
+    ]
 
 
 def point_patch(mesh: Mesh, point: ArrayLike) -> Patch:

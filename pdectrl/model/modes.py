@@ -1,0 +1,275 @@
+"""Problems whose step and cost are diagonal in the eigenbasis, run one mode at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numba import uint64
+
+from pdectrl.assembly.tensor import Monomial, TensorFunction
+from pdectrl.errors import StepError
+from pdectrl.kernels.jit import jit_in_any_order
+from pdectrl.kernels.kronecker import along_axes
+from pdectrl.model.episode import Episode
+from pdectrl.model.model import Model
+from pdectrl.model.result import Result
+from pdectrl.spaces import splines
+
+# Modes are taken this many at a time, so that their coefficients stay in the cache.
+_SLAB = 2**14
+NEW, OLD, CONTROL = range(3)
+
+
+def is_modal(model: Model) -> bool:
+    """Whether one wavelet field, with at most a control in the same space, has separate modes."""
+    problem = model.problem
+    if not model.is_tensor or problem.substeps > 1 or problem.constraints or model.static.any():
+        return False
+    if len(problem.controls) > 1 or any(
+        c.space != problem.states[0].space for c in problem.controls
+    ):
+        return False
+    if model.noise.stop > model.noise.start or problem.scheme == "explicit_euler":
+        return False
+    functions = [model.dynamics.function, model.running_cost, model.final_cost]
+    if not all(isinstance(f, TensorFunction) or not f.reads.any() for f in functions):
+        return False
+    spans = _spans(model)
+    for function in functions:
+        for m in getattr(function, "monomials", ()):
+            sides = [
+                s
+                for s in ((m.columns,) if m.output is None else (m.rows, m.columns))
+                if s.start < model.earlier.stop
+            ]
+            coupled = len(sides) == 2 or (m.output is None and sides)
+            if (
+                any(s not in spans for s in sides)
+                or coupled
+                and (m.orders is None or not m.is_steady)
+            ):
+                return False
+    return True
+
+
+def _spans(model: Model) -> list[slice]:
+    return [model.unknowns, model.dynamics.old, model.controls]
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    """Some modes. With v = (y', y, u), a step is y' = a y + b u + c, at the cost v'Hv + g'v.
+
+    c and g have a row for each step, or one for all. The second H and g are the final cost's.
+    """
+
+    modes: slice
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+    H: tuple[dict[tuple[int, int], np.ndarray], ...]
+    g: tuple[dict[int, np.ndarray], ...]
+
+
+class Modes:
+    """One instance in the eigenbasis, where fields have the coefficients V⁻¹ y."""
+
+    def __init__(self, episode: Episode) -> None:
+        self.episode, self.model = episode, episode.model
+        self._mesh = self.model.problem.mesh
+        _, self._vectors, self._inverse = splines.eigenbasis(self._mesh.level)
+        self._spans, self._fields = _spans(self.model), {}
+
+    def into(self, field: np.ndarray) -> np.ndarray:
+        return along_axes([self._inverse] * self._mesh.dim, field.reshape(-1, 1))[:, 0]
+
+    def out_of(self, modes: np.ndarray) -> np.ndarray:
+        return along_axes([self._vectors] * self._mesh.dim, modes.reshape(-1, 1))[:, 0]
+
+    def field(self, span: slice) -> np.ndarray:
+        if span.start not in self._fields:
+            self._fields[span.start] = self.into(self.episode.given[span])
+        return self._fields[span.start]
+
+    @cached_property
+    def _terms(self) -> list[list[tuple[Monomial, np.ndarray]]]:
+        """Each function's monomials, with their factors at each step or one for all."""
+        model, given, table = self.model, self.episode.given, self.episode.timetable[1:, :, 0]
+        found = []
+        for function in (model.dynamics.function, model.running_cost, model.final_cost):
+            monomials = getattr(function, "monomials", [])
+            times = table[-1:] if function is model.final_cost else table
+            factors = np.empty((len(monomials), len(times)))
+            for step, row in enumerate(times) if monomials else ():
+                given[model.moment.start :, 0] = row
+                factors[:, step] = function.factors(given)[:, 0]
+            given[model.moment.start :] = self.episode.timetable[0]
+            found.append(
+                [
+                    (m, f[:1] if (f == f[0]).all() else f)
+                    for m, f in zip(monomials, factors, strict=True)
+                ]
+            )
+        return found
+
+    def _load(self, monomial: Monomial, flipped: bool, rows: slice, modes: slice) -> np.ndarray:
+        """A known side of a monomial, tested with some modes."""
+        known, level = monomial.rows if flipped else monomial.columns, self._mesh.level
+        if monomial.orders is not None:
+            return self._spread(monomial.eigenvalues(level, rows), rows) * self.field(known)[modes]
+        first, *others = (self._vectors.T @ (m.T if flipped else m) for m in monomial.matrices)
+        return along_axes([first[rows], *others], self.episode.given[known])[:, 0]
+
+    def _spread(self, values: np.ndarray, rows: slice) -> np.ndarray:
+        return np.broadcast_to(values, (rows.stop - rows.start, *self._mesh.shape[1:])).ravel()
+
+    def slabs(self) -> Iterator[Slab]:
+        side, level = self._mesh.shape[0], self._mesh.level
+        layer = self._mesh.ncells // side
+        thickness = min(max(_SLAB // layer, 1), side)
+        for first in range(0, side, thickness):
+            rows, modes = (
+                slice(first, first + thickness),
+                slice(first * layer, (first + thickness) * layer),
+            )
+            zero = np.zeros(thickness * layer)
+            squares: list[dict] = [{}, {}, {}]
+            loads: list[dict] = [{}, {}, {}]
+            for terms, square, load in zip(self._terms, squares, loads, strict=True):
+                for m, factors in terms:
+                    i, j = (
+                        self._spans.index(s) if s in self._spans else None
+                        for s in (m.rows, m.columns)
+                    )
+                    if i is not None and j is not None:
+                        key = (min(i, j), max(i, j))
+                        square[key] = square.get(key, 0.0) + factors[0] * m.eigenvalues(level, rows)
+                    elif (k := j if i is None else i) is not None:
+                        load[k] = load.get(k, 0.0) + factors[:, None] * self._load(
+                            m, i is None, rows, modes
+                        )
+            step, *costs = (
+                {k: self._spread(v, rows) for k, v in square.items()} for square in squares
+            )
+            with np.errstate(all="ignore"):
+                scale = -1 / step[NEW, NEW]
+                a, b = (step.get((NEW, k), zero) * scale for k in (OLD, CONTROL))
+                c = loads[0].get(NEW, zero[None]) * scale
+            yield Slab(modes, a, b, c, tuple(costs), tuple(loads[1:]))
+
+    def _constant_cost(self) -> float:
+        total, given = 0.0, self.episode.given
+        for terms, count in zip(self._terms[1:], (self.model.problem.steps, 1), strict=True):
+            for m, factors in terms:
+                if m.rows not in self._spans and m.columns not in self._spans:
+                    if m.orders is None:
+                        value = given[m.rows, 0] @ along_axes(m.matrices, given[m.columns])[:, 0]
+                    else:
+                        weighted = self.field(m.rows).reshape(self._mesh.shape) * m.eigenvalues(
+                            self._mesh.level
+                        )
+                        value = weighted.ravel() @ self.field(m.columns)
+                    total += value * factors.mean() * count
+        return total
+
+    def run(self, law: object, kept: np.ndarray) -> Result:
+        """`law(slab)` gives gains and offsets, with a row for each step or one for all."""
+        model, episode, size = self.model, self.episode, self._mesh.ncells
+        problem, start = model.problem, self.field(model.unknowns)
+        whole = len(kept) == problem.steps + 1
+        # Dt in a result's expression needs the state a step before each kept one.
+        stored = kept if whole else np.union1d(kept, np.maximum(kept - 1, 0))
+        slots = np.full(problem.steps + 1, -1)
+        slots[stored] = np.arange(len(stored))
+        table, cost = np.empty((len(stored), 2, size)), self._constant_cost()
+        for slab in self.slabs():
+            zero = np.zeros((1, len(slab.a)))
+            gains, offsets = law(slab) if callable(law) else (zero, zero)
+            pairs = [(i, j) for i in range(3) for j in range(i, 3)]
+            squares = np.array([[H.get(pair, zero[0]) for pair in pairs] for H in slab.H])
+            count = max([1, *(len(g) for g in slab.g[0].values())])
+            loads = np.zeros((count + 1, 3, len(slab.a)))
+            for rows, g in zip((slice(-1), slice(-1, None)), slab.g, strict=True):
+                for k, load in g.items():
+                    loads[rows, k] = load
+            arrays = (slab.a, slab.b, slab.c, gains, offsets, squares, loads)
+            cost += _close_loop(
+                *map(np.ascontiguousarray, arrays), start, slab.modes.start, slots, table
+            )
+        if not np.isfinite(cost) or not np.isfinite(table[-1]).all():
+            raise StepError(
+                "The solution is NaN or infinite. It has blown up, or a step is singular."
+            )
+        rows_kept = model.current.stop // size
+        for step, row in zip(stored, table, strict=True):
+            for k in range(rows_kept):
+                row[k] = (
+                    self.out_of(row[k]) if step else episode.given[k * size : (k + 1) * size, 0]
+                )
+        columns = table.reshape(len(stored), -1)[:, : model.current.stop]
+        now, before = (_rows(columns, slots[steps]) for steps in (kept, np.maximum(kept - 1, 0)))
+        return Result(
+            problem,
+            float(cost),
+            {},
+            frozenset(episode.instances[0]),
+            episode.given,
+            kept,
+            now.T,
+            before.T,
+            {},
+        )
+
+
+def _rows(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """A view where the rows are consecutive."""
+    return table[index[0] : index[-1] + 1] if (np.diff(index) == 1).all() else table[index]
+
+
+@jit_in_any_order
+def _close_loop(
+    a: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
+    gains: np.ndarray,
+    offsets: np.ndarray,
+    squares: np.ndarray,
+    loads: np.ndarray,
+    start: np.ndarray,
+    first: int,
+    slots: np.ndarray,
+    table: np.ndarray,
+) -> float:
+    """Take a few hundred modes through every step before the next. Gives their cost."""
+    total, steps, block = 0.0, len(slots) - 1, min(len(a), 256)
+    new, old, u = np.empty(block), np.empty(block), np.empty(block)
+    for top in range(0, len(a), block):
+        at, there = uint64(top), uint64(first + top)
+        for k in range(uint64(block)):
+            new[k] = start[there + k]
+        for n in range(steps):
+            gain, offset, source = gains[n % len(gains)], offsets[n % len(offsets)], c[n % len(c)]
+            new, old = old, new
+            for k in range(uint64(block)):
+                u[k] = gain[at + k] * old[k] + offset[at + k]
+            for k in range(uint64(block)):
+                new[k] = a[at + k] * old[k] + b[at + k] * u[k] + source[at + k]
+            for part in range(2 if n == steps - 1 else 1):
+                H, g = squares[part], loads[-1] if part else loads[n % (len(loads) - 1)]
+                for k in range(uint64(block)):
+                    i = at + k
+                    total += new[k] * (
+                        H[0, i] * new[k] + H[1, i] * old[k] + H[2, i] * u[k] + g[0, i]
+                    )
+                    total += old[k] * (H[3, i] * old[k] + H[4, i] * u[k] + g[1, i])
+                    total += u[k] * (H[5, i] * u[k] + g[2, i])
+            if slots[n + 1] >= 0:
+                for k in range(uint64(block)):
+                    table[slots[n + 1], 0, there + k], table[slots[n + 1], 1, there + k] = (
+                        new[k],
+                        u[k],
+                    )
+    return total

@@ -1,0 +1,88 @@
+"""Refuses an explicit step that would amplify what the equations damp."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
+
+from pdectrl.errors import StepError
+from pdectrl.kernels.linear import SingularError
+from pdectrl.model.model import Model
+
+_DENSE = 300
+
+
+class Stability:
+    """Checks the first substep by its eigenvalues, and later ones if the linearization changes.
+
+    A power iteration, carried from step to step, tells when eigenvalues are needed again.
+    """
+
+    def __init__(self, model: Model) -> None:
+        dynamics = model.dynamics
+        self._model, self._links = model, dynamics.function.jacobian(dynamics.old)
+        self._constant = dynamics.derivative.is_constant and self._links.is_constant
+        self._probe: np.ndarray | None = None
+
+    def check(self, z: np.ndarray) -> None:
+        first = self._probe is None
+        if self._constant and not first:
+            return
+        if self._probe is None:
+            self._probe = np.random.default_rng(0).normal(
+                size=(self._model.unknowns.stop, z.shape[1])
+            )
+        try:
+            change = self._change(z)
+        except SingularError:
+            return  # The step itself will say so.
+        with np.errstate(all="ignore"):
+            for _ in range(60 if first else 4):
+                growth = np.linalg.norm(moved := change(self._probe), axis=0)
+                self._probe = np.where(growth > 0, moved / growth, self._probe)
+        worst = int(np.argmax(np.nan_to_num(growth)))
+        if first or growth[worst] > 1.9:
+            self._refuse_if_unstable(z[:, [worst]].copy())
+
+    def _change(self, z: np.ndarray) -> Any:
+        """What a step adds to a small disturbance: dt times the rates, in the eigenbasis."""
+        dynamics = self._model.dynamics
+        matrix = dynamics.function.matrix(z)
+        inverse, links = (
+            dynamics.inverse(dynamics.derivative.at(z, matrix)),
+            self._links.at(z, matrix),
+        )
+        return lambda x: -inverse.solve(links.times(x)) - x
+
+    def _refuse_if_unstable(self, z: np.ndarray) -> None:
+        model, change, size = self._model, self._change(z), self._model.unknowns.stop
+        if size <= _DENSE:
+            found = np.linalg.eigvals(change(np.eye(size)))
+        else:
+            operator = LinearOperator(
+                (size, size), lambda x: change(x.reshape(-1, 1).copy()), dtype=float
+            )
+            try:
+                found = eigs(operator, 4, v0=np.cos(np.arange(size) ** 2.0), tol=1e-5, maxiter=300)[
+                    0
+                ]
+            except ArpackNoConvergence as partial:
+                found = partial.eigenvalues
+        problem, dt = model.problem, model.step.dt
+        # An undamped wave always grows a little. That passes until it would double.
+        allowed = np.where(abs(found) > 1, 1 + 1e-9, 2 ** (1 / (problem.steps * problem.substeps)))
+        unstable = found[(found.real <= 1e-7 * abs(found)) & (abs(1 + found) > allowed)] / dt
+        if len(unstable):
+            rates = found[(found.real <= 1e-7 * abs(found)) & (found != 0)] / dt
+            damped = -2 * rates.real / abs(rates) ** 2
+            limits = np.where(-rates.real > 1e-7 * abs(rates), damped, 0.0)
+            doubling = 2 * math.log(2) / (problem.horizon * abs(rates) ** 2)
+            limit = np.maximum(limits, np.minimum(doubling, 1 / abs(rates))).min()
+            raise StepError(
+                f"Explicit Euler is unstable with a step of {dt:.6g}. The largest stable step is "
+                f"{limit:.6g}: use substeps={math.ceil(problem.dt / limit)} or more steps, or an "
+                "implicit scheme."
+            )

@@ -1,0 +1,154 @@
+"""The Hilbert uniqueness method: the control of least energy that reaches a target.
+
+With L from controls to the final constraints and R the energy, the control is R⁻¹ L' p, where the
+Gramian L R⁻¹ L' takes p to the miss. Each product with it is one sweep back and one forward.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+from scipy.optimize import brentq
+
+from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.kernels.kronecker import along_axes
+from pdectrl.model.result import Result
+from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.feedback import require_linear_quadratic
+from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.metric import Metric
+from pdectrl.optimize.riccati import REMEDY, require_unbounded
+from pdectrl.progress import progress
+from pdectrl.spaces import splines
+
+# Without a tolerance, the target is met to the first of these if it can be, else to the second.
+_EXACT, _NEAR = 1e-10, 1e-6
+
+
+class _Gramian:
+    def __init__(self, horizon: Horizon) -> None:
+        self._horizon, self.free = horizon, Trajectory(horizon, np.zeros(horizon.size))
+        self._metric, self.products = Metric(self.free), 0
+        energy, probe = Derivatives(self.free), np.random.default_rng(0).normal(size=horizon.size)
+        probe *= horizon.flatten(self._metric.used[:, None])
+        self._metric.balance(probe, energy.hessp)
+        back = self._metric.solve(energy.hessp(probe))
+        unlike = np.linalg.norm(back - probe * (back @ probe) / (probe @ probe))
+        if energy.gradient.any() or unlike > 1e-6 * np.linalg.norm(back):
+            raise InputError(
+                "HUM does not apply, since the cost is not the controls' energy, such as u**2 * dx, "
+                f"alone. {REMEDY}"
+            )
+
+    def miss(self, trajectory: Trajectory) -> np.ndarray:
+        return (self._horizon.model.final_limits.lower - trajectory.values[-1])[:, 0]
+
+    def control(self, multipliers: np.ndarray) -> np.ndarray:
+        slopes = np.zeros((self._horizon.variables.stop, self._horizon.count))
+        slopes[:, -1:] = self.free.jacobians[-1].times(multipliers.reshape(-1, 1), transpose=True)
+        return self._metric.solve(self.free.pull_back(slopes)[0])
+
+    def __call__(self, multipliers: np.ndarray) -> np.ndarray:
+        self.products += 1
+        change = self.free.tangent(self.control(multipliers))
+        return self.free.jacobians[-1].times(change[:, -1:].copy())[:, 0]
+
+
+def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
+    """`tolerance` is the miss that is allowed, as a fraction of the miss with no control."""
+    model, limits = horizon.model, horizon.model.final_limits
+    if model.path.size or not model.terminal.size or (limits.lower != limits.upper).any():
+        raise InputError(
+            "HUM needs a target and no other constraints: Constraint(name, y - target, 0, 0, "
+            f"final=True). {REMEDY}"
+        )
+    require_unbounded(model, "HUM")
+    require_linear_quadratic(model, "HUM", REMEDY)
+    if not horizon.is_quadratic:
+        raise InputError(
+            f"HUM does not apply, since the target's constraint is nonlinear. {REMEDY}"
+        )
+    gramian = _Gramian(horizon)
+    miss = gramian.miss(gramian.free)
+    size = float(np.linalg.norm(miss))
+    best, reached = gramian.free, float(size > 0)
+    attempts = (
+        [_by_modes]
+        if model.is_tensor and tolerance is None and len(miss) == model.unknowns.stop
+        else []
+    )
+    for attempt in [*attempts, _by_lanczos] if size else ():
+        multipliers = attempt(gramian, miss, tolerance, limit)
+        best = Trajectory(horizon, gramian.control(multipliers))
+        if (reached := float(np.linalg.norm(gramian.miss(best))) / size) <= _EXACT:
+            break
+    result = best.result(method="hum", iterations=gramian.products)
+    if not reached <= 1.01 * (tolerance or _NEAR):
+        raise ConvergenceError(
+            f"The target is out of reach: the nearest state found misses it by {reached:.1e} of the "
+            f"miss with no control. Pass a larger `tolerance`, or make the miss a final cost and use "
+            "method='adjoint'. `controllability` names the modes that no control moves.",
+            result,
+        )
+    return result
+
+
+def _by_modes(gramian: _Gramian, miss: np.ndarray, *_: object) -> np.ndarray:
+    """If the Gramian is diagonal in the wavelets' eigenbasis, one product shows its diagonal."""
+    mesh = gramian.free.horizon.model.problem.mesh
+    inverse = splines.eigenbasis(mesh.level)[2]
+
+    def apply(matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return along_axes([matrix] * mesh.dim, x.reshape(-1, 1))[:, 0]
+
+    diagonal = apply(inverse, gramian(apply(inverse.T, np.ones(len(miss)))))
+    return apply(inverse.T, apply(inverse, miss) / np.where(diagonal > 0, diagonal, np.inf))
+
+
+def _by_lanczos(
+    gramian: _Gramian, miss: np.ndarray, tolerance: float | None, limit: int
+) -> np.ndarray:
+    """Solves (G + shift) p = miss, with the largest shift that meets the tolerance."""
+    size, steps = np.linalg.norm(miss), min(limit, len(miss))
+    basis, diagonal, beside = [miss / size], [], []
+    with progress("hum") as bar:
+        for count in range(1, steps + 1):
+            vector, rows = gramian(basis[-1]), np.array(basis)
+            diagonal.append(vector @ basis[-1])
+            for _ in range(2):
+                vector -= (rows @ vector) @ rows
+            length = np.linalg.norm(vector)
+            spent = count == steps or length <= 1e-15 * max(diagonal)
+            if spent or count < 20 or count % 5 == 0:
+                small = _Projected(np.array(diagonal), np.array(beside), length)
+                aim = tolerance or (_EXACT if small.inside(small.floor) < _EXACT else _NEAR)
+                shift = small.shift(aim) if aim > _EXACT else small.floor
+                if spent or small.outside(shift) <= max(1e-3 * small.inside(shift), _EXACT / 10):
+                    break
+            basis.append(vector / length)
+            beside.append(length)
+            bar.update()
+    return size * small.solution(shift) @ rows
+
+
+class _Projected:
+    """The Gramian on the Krylov space. A shift leaves a miss inside that space and one outside."""
+
+    def __init__(self, diagonal: np.ndarray, beside: np.ndarray, length: float) -> None:
+        values, self._vectors = eigh_tridiagonal(diagonal, beside)
+        self._values, self._length = np.maximum(values, 0.0), length
+        self.floor = 1e-16 * values[-1] or 1e-300
+
+    def solution(self, shift: float) -> np.ndarray:
+        return self._vectors @ (self._vectors[0] / (self._values + shift))
+
+    def inside(self, shift: float) -> float:
+        return float(np.linalg.norm(self._vectors[0] * (shift / (self._values + shift))))
+
+    def outside(self, shift: float) -> float:
+        return abs(self._length * self.solution(shift)[-1])
+
+    def shift(self, miss: float) -> float:
+        if self.inside(self.floor) >= miss:
+            return self.floor
+        return self.floor * 10 ** brentq(lambda k: self.inside(self.floor * 10**k) - miss, 0, 40)

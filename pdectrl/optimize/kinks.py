@@ -1,0 +1,82 @@
+"""Costs with kinks, such as |u|: solved as the limit of costs whose kinks are rounded off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import sympy
+
+from pdectrl.errors import ConvergenceError
+from pdectrl.forms.leaves import variables_in
+from pdectrl.forms.symbols import ControlVariable, Parameter, StateVariable
+from pdectrl.model.episode import model_of
+from pdectrl.model.result import Result
+from pdectrl.optimize.derivatives import Trajectory
+from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.settings import Guess, Settings, guess_of
+from pdectrl.problem import Problem
+
+Method = Callable[[Horizon, Guess, Settings], Result]
+_KINKED = (sympy.Abs, sympy.Max, sympy.Min)
+
+
+def has_kinks(problem: Problem) -> bool:
+    return any(_kinks(problem.running_cost + problem.final_cost))
+
+
+def _kinks(expression: sympy.Basic) -> Iterator[sympy.Basic]:
+    """Those that the optimizer's choices can cross. A power above one has a slope everywhere."""
+    if expression.is_Pow and expression.exp.is_Number and expression.exp > 1:
+        return
+    if isinstance(expression, _KINKED) and any(
+        isinstance(v, StateVariable | ControlVariable) for v in variables_in(expression)
+    ):
+        yield expression
+    for arg in expression.args:
+        yield from _kinks(arg)
+
+
+def _rounded(problem: Problem) -> tuple[Problem, dict[str, sympy.Expr]]:
+    """The problem with a radius for each kink, and what changes sign at each."""
+    kinks, crossing = set(_kinks(problem.running_cost + problem.final_cost)), {}
+
+    def size(value: sympy.Expr) -> sympy.Expr:
+        name = f"radius of kink {len(crossing)}"
+        crossing[name] = value
+        return sympy.sqrt(value**2 + Parameter(name, 1.0) ** 2)
+
+    def smooth(part: sympy.Basic) -> sympy.Basic:
+        if not part.has(*kinks):
+            return part
+        first, *others = args = [smooth(arg) for arg in part.args]
+        if part not in kinks:
+            return part.func(*args)
+        sign = -1 if isinstance(part, sympy.Min) else 1
+        for other in others:
+            first = (first + other + sign * size(first - other)) / 2
+        return first if others else size(first)
+
+    costs = {name: smooth(getattr(problem, name)) for name in ("running_cost", "final_cost")}
+    return problem.replace(**costs), crossing
+
+
+def solve_with_kinks(method: Method, horizon: Horizon, guess: Guess, settings: Settings) -> Result:
+    """Shrinks the radii until the true cost settles. Its error falls with the radius."""
+    problem, instance = horizon.model.problem, horizon.episode.instances[0]
+    rounded, crossing = problem.derived(_rounded)
+    radii, iterations, before = dict.fromkeys(crossing, 1.0), 0, np.inf
+    for stage in range(20):
+        near = Horizon(model_of(rounded), {**instance, **radii})
+        found = method(near, guess, settings)
+        guess, iterations = guess_of(near, found), iterations + found.iterations
+        best = Trajectory(horizon, guess.x).result(method=found.method, iterations=iterations)
+        if abs(best.cost - before) <= 1e3 * settings.tolerance * abs(best.cost) and stage > 3:
+            return best
+        before = best.cost
+        for name, value in crossing.items():
+            radii[name] = min(radii[name] / 10, abs(found[value]).max() or np.inf)
+    message = (
+        "The cost did not settle as its kinks were sharpened. Smooth them, as in sqrt(u**2 + c)."
+    )
+    raise ConvergenceError(message, best)

@@ -1,0 +1,212 @@
+"""Dynamic programming on linear stages with quadratic costs, dense or mode by mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.optimize.stages import Stage
+
+_UNBOUNDED = "The cost has no lower bound. Charge for each control, as in u**2 * dx."
+_UNREACHABLE = (
+    "No feedback keeps the cost finite for ever: an unstable mode is out of the controls' reach "
+    "(see `controllability`), or a control costs nothing. Lower `discount`, or use a finite horizon."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal:
+    """A diagonal matrix, so that the same formulas serve a million separate modes."""
+
+    values: np.ndarray
+
+    __array_ufunc__ = None
+
+    @property
+    def T(self) -> Diagonal:
+        return self
+
+    def __matmul__(self, other: Any) -> Any:
+        return (
+            Diagonal(self.values * other.values)
+            if isinstance(other, Diagonal)
+            else self.values * other
+        )
+
+    def __add__(self, other: Diagonal) -> Diagonal:
+        return Diagonal(self.values + other.values)
+
+    def __rmul__(self, factor: float) -> Diagonal:
+        return self if factor == 1 else Diagonal(factor * self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """u = gain s + offset"""
+
+    gain: Any
+    offset: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class QFunction:
+    """The part of a Q-function that holds the control: 2 u'(N' s + r) + u'R u."""
+
+    N: Any
+    R: Any
+    r: np.ndarray
+
+    @staticmethod
+    def of(stage: Stage, value: Any, slope: np.ndarray, discount: float) -> QFunction:
+        """For the value s' value s + 2 slope' s after the stage."""
+        ahead = discount * (stage.B.T @ value)
+        r = stage.r + ahead @ stage.c + discount * (stage.B.T @ slope)
+        return QFunction(stage.N + (ahead @ stage.A).T, stage.R + ahead @ stage.B, r)
+
+    def blend(self, other: QFunction, part: float) -> QFunction:
+        pairs = ((self.N, other.N), (self.R, other.R), (self.r, other.r))
+        return other if part == 1 else QFunction(*((1 - part) * a + part * b for a, b in pairs))
+
+    def greedy(self) -> Law:
+        inverse = -1.0 * _definite_inverse(self.R)
+        return Law(inverse @ self.N.T, inverse @ self.r)
+
+
+def _definite_inverse(matrix: Any) -> Any:
+    """A control that has no effect and no cost is left at zero."""
+    if isinstance(matrix, Diagonal):
+        if not (matrix.values > 0).all():
+            raise ConvergenceError(_UNBOUNDED)
+        return Diagonal(1 / matrix.values)
+    diagonal = abs(matrix.diagonal())
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    scaled = scale * (matrix + matrix.T) / 2 * scale[:, None] + np.diag(diagonal == 0)
+    try:
+        inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(scaled), np.eye(len(scaled)))
+    except np.linalg.LinAlgError:
+        if np.linalg.eigvalsh(scaled)[0] < -1e-9:
+            raise ConvergenceError(_UNBOUNDED) from None
+        inverse = scipy.linalg.pinvh(scaled, rtol=1e-13)
+    return scale * inverse * scale[:, None]
+
+
+def _closed(stage: Stage, law: Law) -> tuple[Any, np.ndarray, Any, np.ndarray]:
+    """A, c, Q and q under a law."""
+    gain, offset = law.gain, law.offset
+    cross = stage.N + gain.T @ stage.R
+    weight = stage.Q + cross @ gain + (stage.N @ gain).T
+    slope = stage.q + gain.T @ stage.r + cross @ offset
+    return stage.A + stage.B @ gain, stage.c + stage.B @ offset, weight, slope
+
+
+def riccati(backward: Iterable[Stage], discount: float) -> list[Law]:
+    """The optimal law for each stage, first to last, from the stages last to first."""
+    laws: list[Law] = []
+    for stage in backward:
+        if not laws:
+            value, slope = 0.0 * stage.Q, 0.0 * stage.q
+        laws.append(QFunction.of(stage, value, slope, discount).greedy())
+        # As the value of the law itself, it stays symmetric and definite under rounding.
+        A, c, Q, q = _closed(stage, laws[-1])
+        value, slope = Q + discount * (A.T @ value @ A), q + discount * (A.T @ (value @ c + slope))
+    return laws[::-1]
+
+
+def evaluated(stage: Stage, law: Law, discount: float) -> QFunction | None:
+    """The Q-function of following a law for ever. None if its cost is infinite."""
+    A, c, Q, q = _closed(stage, law)
+    if isinstance(A, Diagonal):
+        if not (discount * A.values**2 < 1).all():
+            return None
+        value = Diagonal(Q.values / (1 - discount * A.values**2))
+        slope = (q + discount * (A @ (value @ c))) / (1 - discount * A.values)
+    else:
+        if discount * abs(np.linalg.eigvals(A)).max(initial=0.0) ** 2 >= 1 - 1e-12:
+            return None
+        value = scipy.linalg.solve_discrete_lyapunov(np.sqrt(discount) * A.T, Q, "bilinear")
+        slope = np.linalg.solve(np.eye(len(A)) - discount * A.T, q + discount * A.T @ value @ c)
+    return QFunction.of(stage, value, slope, discount)
+
+
+def stationary(stage: Stage, discount: float) -> Law:
+    """The optimal law for ever, from the algebraic Riccati equation."""
+    if isinstance(stage.A, Diagonal):
+        a, b, q, n, r = (m.values for m in (stage.A, stage.B, stage.Q, stage.N, stage.R))
+        # The larger root of the equation, which is a quadratic in each mode.
+        square = discount * b**2
+        linear, constant = (
+            r * (1 - discount * a**2) - square * q + 2 * discount * a * b * n,
+            n**2 - q * r,
+        )
+        root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0.0))
+        with np.errstate(all="ignore"):
+            value: Any = Diagonal(
+                np.where(
+                    linear > 0, -2 * constant / (linear + root), (root - linear) / (2 * square)
+                )
+            )
+    else:
+        idle = np.diag(~stage.B.any(axis=0) & (stage.R.diagonal() == 0))
+        A, B, size = (
+            np.sqrt(discount) * stage.A,
+            np.sqrt(discount) * stage.B,
+            abs(stage.R).max() or 1.0,
+        )
+        Q, R = ((m + m.T) / (2 * size) for m in (stage.Q, stage.R))
+        try:
+            value = size * scipy.linalg.solve_discrete_are(A, B, Q, R + idle, s=stage.N / size)
+        except (np.linalg.LinAlgError, ValueError):
+            raise ConvergenceError(_UNREACHABLE) from None
+    # One improvement gives the offset too, and polishes the gain.
+    function = evaluated(
+        stage, QFunction.of(stage, value, 0.0 * stage.q, discount).greedy(), discount
+    )
+    if function is None:
+        raise ConvergenceError(_UNREACHABLE)
+    return function.greedy()
+
+
+def iterate_policy(
+    evaluate: Callable[[Law], QFunction | None], law: Law, relaxation: float, tolerance: float
+) -> list[Law]:
+    """The laws from the first to the fixed point. Each Q-function moves by `relaxation` towards that
+    of the last law, and the next law is greedy for it."""
+    laws, function = [law], None
+    for _ in range(int(60 / relaxation)):
+        if (found := evaluate(laws[-1])) is None:
+            raise ConvergenceError(
+                "Policy iteration needs laws of finite cost, and no control gives none here. Lower "
+                "`discount`, or use `lqr`, which needs no first law."
+            )
+        function = found if function is None else function.blend(found, relaxation)
+        laws.append(function.greedy())
+        before, after = (getattr(each.gain, "values", each.gain) for each in laws[-2:])
+        if abs(after - before).max() <= tolerance * relaxation * abs(after).max():
+            return laws
+    raise ConvergenceError("Policy iteration did not settle. Raise `relaxation` or `tolerance`.")
+
+
+def holding(stage: Stage, law: Law, target: np.ndarray) -> Law:
+    """The same gain, with the offset that holds a state, or the nearest that the controls can."""
+    if isinstance(stage.A, Diagonal):
+        control = (target - stage.A @ target - stage.c) / stage.B.values
+        return replace(law, offset=control - law.gain @ target)
+    closed = np.eye(len(target)) - stage.A - stage.B @ law.gain
+    try:
+        settled = np.linalg.solve(closed, np.column_stack([stage.B, stage.c]))
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "A mode neither decays nor feels the controls, so no state can be held."
+        ) from None
+    # Nearest in the cost's own measure of a state, with a trace of every state to settle ties.
+    weight = stage.Q + 1e-10 * (abs(stage.Q).max() or 1.0) * np.eye(len(target))
+    values, vectors = np.linalg.eigh((weight + weight.T) / 2)
+    root = (vectors * np.sqrt(abs(values))).T
+    return replace(
+        law, offset=np.linalg.lstsq(root @ settled[:, :-1], root @ (target - settled[:, -1]))[0]
+    )
