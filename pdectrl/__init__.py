@@ -89,12 +89,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
-    "Identity", "Wavelets", "coarse", "controllability", "linearize", "lqr", "policy_iteration", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
-    "PdectrlError", "Problem", "Result", "State", "StepError", "acos", "as_matrix", "as_vector",
-    "asin", "at", "atan", "atan2", "box", "by_region", "compare", "conditional", "cos", "cosh",
-    "cross", "curl", "det", "div", "dot", "ds", "dx", "eq", "erf", "exp", "gallery", "ge", "grad",
-    "gt", "inner", "interval", "inv", "le", "ln", "load_problem", "lt", "make_env", "make_vec_env",
-    "max_value", "min_value", "nabla_grad", "ne", "objective", "outer", "periodic", "pi",
+    "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
+    "PdectrlError", "Problem", "Result", "State", "StepError", "Wavelets", "acos", "as_matrix",
+    "as_vector", "asin", "at", "atan", "atan2", "box", "by_region", "coarse", "compare",
+    "conditional", "controllability", "cos", "cosh", "cross", "curl", "det", "div", "dot", "ds",
+    "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "inner", "interval", "inv", "le",
+    "linearize", "ln", "load_problem", "lqr", "lt", "make_env", "make_vec_env", "max_value",
+    "min_value", "nabla_grad", "ne", "objective", "outer", "periodic", "pi", "policy_iteration",
     "read_mesh", "rectangle", "sign", "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady",
     "sym", "t", "tan", "tanh", "taylor_test", "tr", "train", "transpose",
 ]  # fmt: skip

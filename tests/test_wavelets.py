@@ -21,7 +21,7 @@ def test_the_functions_are_scipys_b_splines():
     V, x = pc.Wavelets(4), np.linspace(0, 1, 101)
     knots = np.concatenate([[0, 0], np.linspace(0, 1, 17), [1, 1]])
     expected = BSpline.design_matrix(x, knots, 2).toarray()[:, 1:-1]
-    assert V.evaluate(np.eye(16), x).T == pytest.approx(expected, abs=1e-12)
+    assert pytest.approx(expected, abs=1e-12) == V.evaluate(np.eye(16), x).T
     assert V.points[:, 0] == pytest.approx((knots[2:-3] + knots[3:-2]) / 2)
 
 

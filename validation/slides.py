@@ -91,7 +91,7 @@ def tables(highest):
         "\n| Dimension | Level | Unknowns | Miss at T | CPU (s) | Floor (s) | Ratio | Peak (GB) |"
     )
     print("|---|---|---|---|---|---|---|---|")
-    steer(2, 3)  # Loads the compiled loops.
+    steer(2, 4)  # Loads the compiled loops.
     for dim, level in [(2, 6), (2, 7), (2, 8), *((3, j) for j in range(6, highest + 1))]:
         least, started = floor(dim, level), time.process_time()
         result = steer(dim, level, keep=[1.0])

@@ -91,8 +91,8 @@ class Evaluator:
         # A coarse part is a map of its field's numbers, so it has rows of its own.
         found = variables_in(sympy.Tuple(*(value for value, _ in items)))
         self._coarse = [(v, layout.span(v.of)) for v in found if isinstance(v, Coarse)]
-        for variable, _ in self._coarse:
-            layout.add(variable)
+        for part, _ in self._coarse:
+            layout.add(part)
         # On a small mesh quadrature is fast, and it keeps the digits of a small difference.
         large = mesh is not None and mesh.ncells > _SMALL
         fixed = 0 if large or any(isinstance(where, Space) for _, where in items) else None
@@ -106,7 +106,7 @@ class Evaluator:
             self._inner.append(
                 (layout.add(variable), function_of([term], layout.copy(), own, mesh, fixed))
             )
-        self._function = function_of(terms, layout, outputs.layout, mesh, fixed)
+        self.function = function_of(terms, layout, outputs.layout, mesh, fixed)
         self._size = layout.size
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
@@ -118,4 +118,4 @@ class Evaluator:
             )
             for span, function in self._inner:
                 z[span] = function(z)
-        return self._function(z)
+        return self.function(z)

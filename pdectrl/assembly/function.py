@@ -82,7 +82,7 @@ class Function:
             return last[1]
         key = shared(z[self._coefficients]) if len(self._coefficients) else np.zeros((0, 1))
         if last is None or not np.array_equal(last[0], key):
-            batch = z if key.shape[1] > 1 else z[:, :1].copy()
+            batch = z if key.shape[1] > 1 else np.ascontiguousarray(z[:, :1])
             data = self._matrix(batch, np.zeros((self.pattern.size, key.shape[1])))
             last = self._last = key, Matrices(self.pattern, data)
             if not len(self._coefficients):

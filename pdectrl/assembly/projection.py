@@ -10,6 +10,7 @@ from scipy.sparse.linalg import splu
 from pdectrl.assembly.clock import MOMENT
 from pdectrl.assembly.evaluator import Evaluator
 from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.tensor import TensorFunction
 from pdectrl.errors import InputError
 from pdectrl.forms import checks, values
 from pdectrl.forms.leaves import variables_in
@@ -28,9 +29,13 @@ class Projector:
     ) -> None:
         self._onto = onto
         self._loads = Evaluator([(value, onto)], layout, finest)
+        # Data that are products along the axes are projected one axis at a time.
+        if separable := isinstance(self._loads.function, TensorFunction):
+            self._loads.function.premultiply(np.linalg.inv(splines.gram(onto.level).toarray()))
+        self._solved = separable
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        return solve_mass(self._onto, self._loads(z))
+        return self._loads(z) if self._solved else solve_mass(self._onto, self._loads(z))
 
 
 def solve_mass(space: Wavelets, columns: np.ndarray) -> np.ndarray:

@@ -122,8 +122,15 @@ class TensorFunction:
         steady = not any(leaf.variable.changes for leaf in leaves_in(product.factor))
         return Monomial(spans[0], spans[1], matrices, orders, output, steady)
 
+    def premultiply(self, matrix: np.ndarray) -> None:
+        """Let the rows be multiplied by a matrix along every axis."""
+        self.monomials = [
+            replace(m, matrices=tuple(matrix @ each for each in m.matrices), orders=None)
+            for m in self.monomials
+        ]
+
     def pieces(self, z: np.ndarray) -> list[Piece]:
-        rows = self.factors(z) if self.monomials else []
+        rows: Any = self.factors(z) if self.monomials else []
         return [
             Piece(m.rows, m.columns, m.matrices, shared(factor[None])[0])
             for m, factor in zip(self.monomials, rows, strict=False)

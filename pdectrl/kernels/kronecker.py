@@ -11,15 +11,18 @@ import numpy as np
 
 def along_axes(matrices: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
     """The Kronecker product of the matrices, times the columns of x."""
-    sizes, width = [matrix.shape[1] for matrix in matrices], x.shape[1]
-    for axis, matrix in enumerate(matrices):
-        after = prod(sizes[axis + 1 :]) * width
-        x = (
-            x.reshape(-1, sizes[axis]) @ matrix.T
-            if after == 1
-            else matrix @ x.reshape(-1, sizes[axis], after)
-        )
-    return x.reshape(-1, width)
+    (first, *others), width = matrices, x.shape[1]
+    layers = first @ x.reshape(first.shape[1], -1)
+    if len(others) == 2 and layers.size > 2**20 and all(len(m) == len(m.T) for m in others):
+        # In place, a layer at a time: fresh memory of this size costs as much as the products.
+        for layer in layers:
+            layer[:] = along_axes(others, layer.reshape(-1, width)).ravel()
+        return layers.reshape(-1, width)
+    for axis, matrix in enumerate(others):
+        after = prod(m.shape[1] for m in others[axis + 1 :]) * width
+        stacked = layers.reshape(-1, matrix.shape[1], after)
+        layers = stacked[:, :, 0] @ matrix.T if after == 1 else matrix @ stacked
+    return layers.reshape(-1, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,8 @@ class Piece:
     factor: np.ndarray
 
     def times(self, x: np.ndarray) -> np.ndarray:
-        return self.factor * along_axes(self.matrices, x[self.columns])
+        product = along_axes(self.matrices, x[self.columns])
+        return np.multiply(product, self.factor, out=product)
 
     @property
     def T(self) -> Piece:

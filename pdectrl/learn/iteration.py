@@ -1,4 +1,4 @@
-"""Policy iteration on quadratic Q-functions, from the model or from an environment's transitions."""
+"""Policy iteration on quadratic Q-functions, from the model or from transitions alone."""
 
 from __future__ import annotations
 

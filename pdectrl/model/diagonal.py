@@ -45,7 +45,7 @@ class DiagonalEquations:
         level, terms = self.mesh.level, zip(self.own, jacobian.pieces, strict=True)
         parts = [m.eigenvalues(level)[..., None] * piece.factor for m, piece in terms]
         diagonal, size = sum(parts), sum(abs(part) for part in parts)
-        if (lost := ~(abs(diagonal) > 1e-13 * size)).any():
+        if np.any(lost := ~(np.abs(diagonal) > 1e-13 * size)):
             raise SingularError(int(np.argwhere(lost)[0, -1]), 0)
         diagonal = np.broadcast_to(diagonal, (*self.mesh.shape, np.shape(diagonal)[-1]))
         basis = [splines.eigenbasis(level)[1]] * self.mesh.dim

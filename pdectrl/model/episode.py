@@ -23,7 +23,7 @@ def model_of(problem: Problem) -> Model:
 
 
 def assembled_model(problem: Problem) -> Model:
-    """The model with sparse matrices even where tensor products would do. Its layout is the same."""
+    """With sparse matrices even where tensor products would do. The layout is the same."""
     return problem.derived(_assembled) if model_of(problem).is_tensor else model_of(problem)
 
 

@@ -82,7 +82,7 @@ class Limits:
         return rows - np.clip(rows, self.lower, self.upper)
 
     def sizes(self, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
-        """Each constraint's natural unit: how far the rows that ever reach a bound have been from it.
+        """Each constraint's natural unit: how far the rows that reach a bound have been from it.
 
         Rows with a loose bound do not count, unless there are no others.
         """

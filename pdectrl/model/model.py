@@ -53,8 +53,11 @@ class Model:
         self._build()
         self.representer = lru_cache(maxsize=64)(self._representer)
         self.evaluator = lru_cache(maxsize=64)(self._evaluator)
-        self.lower, self.upper = self._bounds()
-        self.no_control = np.clip(0.0, self.lower, self.upper)
+        bounds, shape = self._bounds(), (self.controls.stop - self.controls.start, 1)
+        self.is_bounded = bool(np.isfinite(bounds).any())
+        self.lower, self.upper, self.no_control = (
+            np.broadcast_to(column[:, None], shape) for column in (*bounds, np.clip(0.0, *bounds))
+        )
 
     def _build(self) -> None:
         problem, step, auxiliaries = self.problem, self.step, Auxiliaries()
@@ -154,17 +157,15 @@ class Model:
         )
 
     @cached_property
-    def is_bounded(self) -> bool:
-        return bool(
-            self.lower.max(initial=-np.inf) > -np.inf or self.upper.min(initial=np.inf) < np.inf
-        )
-
-    @cached_property
     def is_linear(self) -> bool:
         systems = (system for system in (self.dynamics, self.start) if system)
         return all(system.function.degree(slice(0, self.earlier.stop)) <= 1 for system in systems)
 
-    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+    def _bounds(self) -> np.ndarray:
+        """The lower and the upper, with one column if no control has any."""
+        given = [bound for c in self.problem.controls for bound in (c.lower, c.upper)]
+        if all(isinstance(bound, np.ndarray) and np.isinf(bound).all() for bound in given):
+            return np.array([[-np.inf], [np.inf]])
         bounds = np.empty((2, self.controls.stop - self.controls.start))
         for control in self.problem.controls:
             span, dofs = self.control_rows(control), self.layout.dofs(control)
@@ -175,7 +176,7 @@ class Model:
                     ]
                 bounds[side, span] = bound[dofs]
             check_bounds(control.name, *bounds[:, span])
-        return bounds[0, :, None], bounds[1, :, None]
+        return bounds
 
     def control_rows(self, control: Variable) -> slice:
         """Where a control lies among the controls."""

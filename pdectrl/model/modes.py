@@ -81,7 +81,8 @@ class Modes:
         self.episode, self.model = episode, episode.model
         self._mesh = self.model.problem.mesh
         _, self._vectors, self._inverse = splines.eigenbasis(self._mesh.level)
-        self._spans, self._fields = _spans(self.model), {}
+        self._spans = _spans(self.model)
+        self._fields: dict[int, np.ndarray] = {}
 
     def into(self, field: np.ndarray) -> np.ndarray:
         return along_axes([self._inverse] * self._mesh.dim, field.reshape(-1, 1))[:, 0]
@@ -195,6 +196,10 @@ class Modes:
             for rows, g in zip((slice(-1), slice(-1, None)), slab.g, strict=True):
                 for k, load in g.items():
                     loads[rows, k] = load
+            # Rows a power of two apart would evict each other from the cache.
+            squares, loads = (
+                np.pad(array, ((0, 0), (0, 0), (0, 264))) for array in (squares, loads)
+            )
             arrays = (slab.a, slab.b, slab.c, gains, offsets, squares, loads)
             cost += _close_loop(
                 *map(np.ascontiguousarray, arrays), start, slab.modes.start, slots, table
@@ -244,32 +249,39 @@ def _close_loop(
     table: np.ndarray,
 ) -> float:
     """Take a few hundred modes through every step before the next. Gives their cost."""
-    total, steps, block = 0.0, len(slots) - 1, min(len(a), 256)
-    new, old, u = np.empty(block), np.empty(block), np.empty(block)
-    for top in range(0, len(a), block):
-        at, there = uint64(top), uint64(first + top)
-        for k in range(uint64(block)):
-            new[k] = start[there + k]
+    total, steps, block = 0.0, len(slots) - 1, uint64(min(len(a), 256))
+    varies = max(len(gains), len(c), len(loads) - 1) > 1
+    y, terms = np.empty(block), np.empty((5, block))
+    for top in range(uint64(0), uint64(len(a)), block):
+        there = uint64(first) + top
+        for k in range(block):
+            y[k] = start[there + k]
         for n in range(steps):
             gain, offset, source = gains[n % len(gains)], offsets[n % len(offsets)], c[n % len(c)]
-            new, old = old, new
-            for k in range(uint64(block)):
-                u[k] = gain[at + k] * old[k] + offset[at + k]
-            for k in range(uint64(block)):
-                new[k] = a[at + k] * old[k] + b[at + k] * u[k] + source[at + k]
-            for part in range(2 if n == steps - 1 else 1):
-                H, g = squares[part], loads[-1] if part else loads[n % (len(loads) - 1)]
-                for k in range(uint64(block)):
-                    i = at + k
-                    total += new[k] * (
-                        H[0, i] * new[k] + H[1, i] * old[k] + H[2, i] * u[k] + g[0, i]
-                    )
-                    total += old[k] * (H[3, i] * old[k] + H[4, i] * u[k] + g[1, i])
-                    total += u[k] * (H[5, i] * u[k] + g[2, i])
-            if slots[n + 1] >= 0:
-                for k in range(uint64(block)):
-                    table[slots[n + 1], 0, there + k], table[slots[n + 1], 1, there + k] = (
-                        new[k],
-                        u[k],
-                    )
+            if varies or n in (0, steps - 1):
+                # In closed loop, y' is linear in y and the cost is quadratic.
+                terms[2:] = 0.0
+                for part in range(2 if n == steps - 1 else 1):
+                    H, g = squares[part], loads[-1] if part else loads[n % (len(loads) - 1)]
+                    for k in range(block):
+                        i = top + k
+                        K, f = gain[i], offset[i]
+                        p, q = a[i] + b[i] * K, b[i] * f + source[i]
+                        by_new = H[0, i] * q + H[2, i] * f + g[0, i]
+                        slope, by_control = (
+                            H[0, i] * p + H[1, i] + H[2, i] * K,
+                            H[5, i] * f + g[2, i],
+                        )
+                        terms[0, k], terms[1, k] = p, q
+                        terms[2, k] += p * slope + H[3, i] + (H[4, i] + H[5, i] * K) * K
+                        terms[3, k] += p * by_new + q * slope + g[1, i] + H[4, i] * f
+                        terms[3, k] += K * (by_control + H[5, i] * f)
+                        terms[4, k] += q * by_new + f * by_control
+            slot = slots[n + 1]
+            for k in range(block if slot >= 0 else uint64(0)):
+                table[slot, 0, there + k] = terms[0, k] * y[k] + terms[1, k]
+                table[slot, 1, there + k] = gain[top + k] * y[k] + offset[top + k]
+            for k in range(block):
+                total += (terms[2, k] * y[k] + terms[3, k]) * y[k] + terms[4, k]
+                y[k] = terms[0, k] * y[k] + terms[1, k]
     return total

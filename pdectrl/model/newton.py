@@ -152,7 +152,7 @@ class Newton:
                     self._factors = equations.solver.quick(jacobian)
             assert self._factors is not None
             step = self._factors.solve(residual)
-            # Each step is judged in its own norm at first. That is faster, but it can go in circles.
+            # Each step is judged in its own norm at first. That is faster, but can go in circles.
             judge = self._factors if count <= _FULL_STEPS else judge
             if (
                 damped
@@ -187,7 +187,7 @@ class Newton:
     def _shortened(
         self, z: np.ndarray, residual: np.ndarray, step: np.ndarray, judge: Inverse
     ) -> bool:
-        """Take a part of the step if the whole would not shrink the residual, as `judge` sees it."""
+        """Take a part of the step if the whole would not shrink the residual for `judge`."""
         unknowns, trial = self._equations.unknowns, z.copy()
         with np.errstate(all="ignore"):
             scales = (

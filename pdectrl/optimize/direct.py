@@ -45,7 +45,7 @@ _REASONS = {
 
 
 class _Attempts:
-    """Runs IPOPT as often as it takes to trust the answer. `reached` is where the last run ended."""
+    """Runs IPOPT as often as it takes to trust the answer. `reached` is where it last ended."""
 
     def __init__(self, start: Trajectory, settings: Settings, on_step: Callable) -> None:
         self.reached, self._settings, self._on_step = start, settings, on_step

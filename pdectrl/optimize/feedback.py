@@ -25,7 +25,7 @@ from pdectrl.problem import Problem
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How to get from stages to laws. `forever` gives the iterates, with the stationary law last."""
+    """How to get from stages to laws. `forever` gives iterates, with the stationary law last."""
 
     discount: float
     forever: Callable[[Stage], list[Law]] | None
@@ -42,8 +42,8 @@ class Recipe:
             pairs = zip(first.arrays(), other.arrays(), strict=True)
             if not all(np.allclose(a, b, 1e-9, 1e-12 * abs(a).max(initial=0)) for a, b in pairs):
                 raise InputError(
-                    "The equations or the cost change with time, so no one law is optimal for ever. "
-                    "Use lqr with infinite=False."
+                    "The equations or the cost change with time, so no one law is optimal for "
+                    "ever. Use lqr with infinite=False."
                 )
         laws = self.forever(first)
         return laws if target is None else [*laws[:-1], quadratic.holding(first, laws[-1], target)]
@@ -194,7 +194,7 @@ class LinearFeedback:
 
     def _designed(self, shown: Mapping[str, Any]) -> _DenseDesign | _ModalDesign:
         kept = self._design
-        if kept is None or any(not np.array_equal(v, kept[0].get(k)) for k, v in shown.items()):
+        if kept is None or any(not np.array_equal(v, kept[0].get(k, ())) for k, v in shown.items()):
             instance = {**self._params, **shown}
             episode = Episode(model_of(self.problem), [instance], started=False)
             design = (
@@ -266,8 +266,9 @@ def lqr(
 ) -> LinearFeedback:
     """The optimal feedback of a linear problem with a quadratic cost, clipped to the bounds.
 
-    With sensors, it acts on a Kalman filter's estimate (LQG). `infinite` gives one law for ever, and
-    is the default for a continuing problem. Each step's cost counts `discount` times the one before.
+    With sensors, it acts on a Kalman filter's estimate (LQG). `infinite` gives one law for
+    ever, and is the default for a continuing problem. Each step counts `discount` times the last.
+
     `about` is an instance: a nonlinear problem is linearized there, and an infinite law gets the
     feed-forward term that holds its state. `params` sets what the policy cannot observe.
     """

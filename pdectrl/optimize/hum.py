@@ -6,6 +6,8 @@ Gramian L R⁻¹ L' takes p to the miss. Each product with it is one sweep back 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq
@@ -36,8 +38,8 @@ class _Gramian:
         unlike = np.linalg.norm(back - probe * (back @ probe) / (probe @ probe))
         if energy.gradient.any() or unlike > 1e-6 * np.linalg.norm(back):
             raise InputError(
-                "HUM does not apply, since the cost is not the controls' energy, such as u**2 * dx, "
-                f"alone. {REMEDY}"
+                "HUM does not apply, since the cost is not the controls' energy, such as "
+                f"u**2 * dx, alone. {REMEDY}"
             )
 
     def miss(self, trajectory: Trajectory) -> np.ndarray:
@@ -72,7 +74,7 @@ def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
     miss = gramian.miss(gramian.free)
     size = float(np.linalg.norm(miss))
     best, reached = gramian.free, float(size > 0)
-    attempts = (
+    attempts: list[Callable[..., np.ndarray]] = (
         [_by_modes]
         if model.is_tensor and tolerance is None and len(miss) == model.unknowns.stop
         else []
@@ -85,9 +87,9 @@ def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
     result = best.result(method="hum", iterations=gramian.products)
     if not reached <= 1.01 * (tolerance or _NEAR):
         raise ConvergenceError(
-            f"The target is out of reach: the nearest state found misses it by {reached:.1e} of the "
-            f"miss with no control. Pass a larger `tolerance`, or make the miss a final cost and use "
-            "method='adjoint'. `controllability` names the modes that no control moves.",
+            f"The target is out of reach: the nearest state found misses it by {reached:.1e} of "
+            "the miss with no control. Pass a larger `tolerance`, or make the miss a final cost "
+            "and use method='adjoint'. `controllability` names the modes that no control moves.",
             result,
         )
     return result
@@ -110,14 +112,15 @@ def _by_lanczos(
 ) -> np.ndarray:
     """Solves (G + shift) p = miss, with the largest shift that meets the tolerance."""
     size, steps = np.linalg.norm(miss), min(limit, len(miss))
-    basis, diagonal, beside = [miss / size], [], []
+    basis, diagonal = [miss / size], []
+    beside: list[float] = []
     with progress("hum") as bar:
         for count in range(1, steps + 1):
             vector, rows = gramian(basis[-1]), np.array(basis)
             diagonal.append(vector @ basis[-1])
             for _ in range(2):
                 vector -= (rows @ vector) @ rows
-            length = np.linalg.norm(vector)
+            length = float(np.linalg.norm(vector))
             spent = count == steps or length <= 1e-15 * max(diagonal)
             if spent or count < 20 or count % 5 == 0:
                 small = _Projected(np.array(diagonal), np.array(beside), length)

@@ -39,7 +39,8 @@ def _kinks(expression: sympy.Basic) -> Iterator[sympy.Basic]:
 
 def _rounded(problem: Problem) -> tuple[Problem, dict[str, sympy.Expr]]:
     """The problem with a radius for each kink, and what changes sign at each."""
-    kinks, crossing = set(_kinks(problem.running_cost + problem.final_cost)), {}
+    kinks = set(_kinks(problem.running_cost + problem.final_cost))
+    crossing: dict[str, sympy.Expr] = {}
 
     def size(value: sympy.Expr) -> sympy.Expr:
         name = f"radius of kink {len(crossing)}"

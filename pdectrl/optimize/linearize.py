@@ -118,4 +118,4 @@ def _roles(model: Model, timeless: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _reads_rates(model: Model, slopes: np.ndarray, follows: np.ndarray) -> np.ndarray:
     integrals = np.arange(model.unknowns.stop - len(model.integrals), model.unknowns.stop)
-    return slopes[:, np.setdiff1d(integrals, follows)].any(axis=1)
+    return np.count_nonzero(slopes[:, np.setdiff1d(integrals, follows)], axis=1) > 0

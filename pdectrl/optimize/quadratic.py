@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from pdectrl.optimize.stages import Stage
 _UNBOUNDED = "The cost has no lower bound. Charge for each control, as in u**2 * dx."
 _UNREACHABLE = (
     "No feedback keeps the cost finite for ever: an unstable mode is out of the controls' reach "
-    "(see `controllability`), or a control costs nothing. Lower `discount`, or use a finite horizon."
+    "(see `controllability`), or a control costs nothing. Lower `discount`, or set infinite=False."
 )
 
 
@@ -151,17 +152,7 @@ def stationary(stage: Stage, discount: float) -> Law:
                 )
             )
     else:
-        idle = np.diag(~stage.B.any(axis=0) & (stage.R.diagonal() == 0))
-        A, B, size = (
-            np.sqrt(discount) * stage.A,
-            np.sqrt(discount) * stage.B,
-            abs(stage.R).max() or 1.0,
-        )
-        Q, R = ((m + m.T) / (2 * size) for m in (stage.Q, stage.R))
-        try:
-            value = size * scipy.linalg.solve_discrete_are(A, B, Q, R + idle, s=stage.N / size)
-        except (np.linalg.LinAlgError, ValueError):
-            raise ConvergenceError(_UNREACHABLE) from None
+        value = _doubled(stage, discount)
     # One improvement gives the offset too, and polishes the gain.
     function = evaluated(
         stage, QFunction.of(stage, value, 0.0 * stage.q, discount).greedy(), discount
@@ -171,11 +162,33 @@ def stationary(stage: Stage, discount: float) -> Law:
     return function.greedy()
 
 
+def _doubled(stage: Stage, discount: float) -> np.ndarray:
+    """The value of ever more steps, twice as many each time. SciPy's QZ takes ten times as long."""
+    inverse, root = _definite_inverse(stage.R), np.sqrt(discount)
+    A, G = (
+        root * (stage.A - stage.B @ inverse @ stage.N.T),
+        discount * stage.B @ inverse @ stage.B.T,
+    )
+    value = stage.Q - stage.N @ inverse @ stage.N.T
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        for _ in range(60):
+            by_A, by_G = np.hsplit(
+                np.linalg.solve(np.eye(len(A)) + G @ value, np.hstack([A, G])), 2
+            )
+            more = A.T @ value @ by_A
+            A, G, value = A @ by_A, G + A @ by_G @ A.T, value + (more + more.T) / 2
+            if abs(more).max(initial=0.0) <= 1e-13 * abs(value).max(initial=0.0) < np.inf:
+                return value
+    raise ConvergenceError(_UNREACHABLE)
+
+
 def iterate_policy(
     evaluate: Callable[[Law], QFunction | None], law: Law, relaxation: float, tolerance: float
 ) -> list[Law]:
-    """The laws from the first to the fixed point. Each Q-function moves by `relaxation` towards that
-    of the last law, and the next law is greedy for it."""
+    """The laws from the first to the fixed point.
+
+    Each Q-function moves by `relaxation` towards that of the last law, and the next is greedy.
+    """
     laws, function = [law], None
     for _ in range(int(60 / relaxation)):
         if (found := evaluate(laws[-1])) is None:

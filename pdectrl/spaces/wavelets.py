@@ -76,7 +76,7 @@ class Wavelets(Space):
         return self.by_axis(lambda c: splines.compose(c, self.level), wavelet_coefficients)
 
     def evaluate(self, coefficients: Any, points: Any) -> np.ndarray:
-        """The values of fields at points [n, dim]; of vectors, with components next to each other."""
+        """The values of fields at points [n, dim], with the components of a point together."""
         matrix = sp.kron(self.interpolation(points), sp.eye_array(self.components), "csr")
         return (matrix @ self._fields(coefficients).T).T
 
@@ -170,7 +170,7 @@ class Wavelets(Space):
         return self.by_axis(splu(splines.collocation(self.level, centres).tocsc()).solve, values)
 
     def _placed(self, patch: Patch) -> tuple[np.ndarray, np.ndarray, int]:
-        """Along each axis: this level's cell, the place in it of the patch's finer cell, the ratio."""
+        """For each axis, this level's cell and the finer cell's place in it; and their ratio."""
         ratio = 2 ** (patch.mesh.level - self.level)
         return *np.divmod(np.array(np.unravel_index(patch.cells, patch.mesh.shape)), ratio), ratio
 
