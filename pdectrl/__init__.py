@@ -65,15 +65,20 @@ from pdectrl.forms.operators import (
     tr,
     transpose,
 )
+from pdectrl.forms.simulator import Simulator
 from pdectrl.forms.symbols import Control, Data, Parameter, State, coarse
+from pdectrl.learn.files import load_policy
 from pdectrl.learn.iteration import policy_iteration
+from pdectrl.learn.tabular import value_iteration
 from pdectrl.loader import gallery, load_problem
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import simulate
 from pdectrl.model.steady import steady
 from pdectrl.optimize.controllability import controllability
 from pdectrl.optimize.feedback import lqr
+from pdectrl.optimize.identify import Experiment, identify
 from pdectrl.optimize.linearize import linearize
+from pdectrl.optimize.mpc import mpc
 from pdectrl.optimize.objective import objective, taylor_test
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
@@ -84,26 +89,29 @@ from pdectrl.spaces.wavelets import Wavelets
 
 if TYPE_CHECKING:
     from pdectrl.envs.make import make_env, make_vec_env
+    from pdectrl.learn.rollout import Rollout
     from pdectrl.learn.train import train
     from pdectrl.spaces.read import read_mesh
 
 __all__ = [
     "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
-    "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or", "Parameter",
-    "PdectrlError", "Problem", "Result", "State", "StepError", "Wavelets", "acos", "as_matrix",
-    "as_vector", "asin", "at", "atan", "atan2", "box", "by_region", "coarse", "compare",
-    "conditional", "controllability", "cos", "cosh", "cross", "curl", "det", "div", "dot", "ds",
-    "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "inner", "interval", "inv", "le",
-    "linearize", "ln", "load_problem", "lqr", "lt", "make_env", "make_vec_env", "max_value",
-    "min_value", "nabla_grad", "ne", "objective", "outer", "periodic", "pi", "policy_iteration",
-    "read_mesh", "rectangle", "sign", "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady",
-    "sym", "t", "tan", "tanh", "taylor_test", "tr", "train", "transpose",
+    "Experiment", "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or",
+    "Parameter", "PdectrlError", "Problem", "Result", "Rollout", "Simulator", "State", "StepError",
+    "Wavelets", "acos", "as_matrix", "as_vector", "asin", "at", "atan", "atan2", "box", "by_region",
+    "coarse", "compare", "conditional", "controllability", "cos", "cosh", "cross", "curl", "det",
+    "div", "dot", "ds", "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify",
+    "inner", "interval", "inv", "le", "linearize", "ln", "load_policy", "load_problem", "lqr", "lt",
+    "make_env", "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective",
+    "outer", "periodic", "pi", "policy_iteration", "read_mesh", "rectangle", "sign", "simulate",
+    "sin", "sinh", "skew", "solve", "sqrt", "steady", "sym", "t", "tan", "tanh", "taylor_test",
+    "tr", "train", "transpose", "value_iteration",
 ]  # fmt: skip
 
 # These bring in Gymnasium, torch and meshio, so they are imported on first use.
 _LAZY = {
     "make_env": "envs.make",
     "make_vec_env": "envs.make",
+    "Rollout": "learn.rollout",
     "train": "learn.train",
     "read_mesh": "spaces.read",
 }

@@ -19,11 +19,13 @@ SMALL = {
     "reaction_diffusion": {"cells": 5, "steps": 15},
     "state_constraint": {"steps": 25},
     "wavelet_heat": {"level": 4, "steps": 10},
+    "burgers": {"cells": 16, "steps": 8},
     "wave": {"cells": 8, "steps": 20},
 }
 
 
-@pytest.mark.parametrize("name", pc.gallery())
+# A wrapped simulator has no second derivatives, and its own tests.
+@pytest.mark.parametrize("name", sorted({*pc.gallery()} - {"burgers_phiflow"}))
 def test_gallery(name):
     problem = pc.load_problem(name, **SMALL.get(name, {}))
     best = check_everything(problem)

@@ -168,3 +168,26 @@ def test_a_jump_in_a_state_is_implicit():
     s = State("s", initial=-0.05)
     form = (Dt(s) - 1 - pc.conditional(s > 0, 1, 0)) * s.test
     assert pc.simulate(pc.Problem(form=form, horizon=0.1, steps=1))["s"][1] == pytest.approx(0.15)
+
+
+def test_a_constraint_that_the_start_already_meets():
+    u = Control("u", V)
+    agreed(
+        poisson(
+            u,
+            lambda y: ((y - X) ** 2 + 1e-3 * u**2) * dx,
+            constraints=lambda y: [Constraint("c", u * dx, 0, 0)],
+        ),
+        1e-6,
+    )
+
+
+def test_a_kink_in_any_unit():
+    u = Control("u")
+    plain, large = (
+        pc.solve(
+            integrator(u, 0.3 * abs(u / k) + 0.1 * (u / k) ** 2, lambda s, k=k: u / k), "adjoint"
+        )
+        for k in (1, 1e6)
+    )
+    assert large.cost == pytest.approx(plain.cost, rel=1e-6)

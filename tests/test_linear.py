@@ -359,3 +359,94 @@ REFUSALS = [
 def test_a_method_that_does_not_apply_says_so(call, message):
     with pytest.raises(pc.PdectrlError, match=message):
         call()
+
+
+def test_a_feedback_goes_by_the_time_and_the_parameters_that_it_is_shown():
+    goal = pc.Parameter("goal", 1.0)
+    problem = heat(final_cost=lambda y, u: 10 * (y - goal) ** 2 * dx)
+    policy, instances = pc.lqr(problem), [{}, {"goal": 5.0}, {}]
+    wrapped = pc.simulate(problem, lambda obs: policy(dict(obs)), instances)
+    assert [r.cost for r in wrapped] == pytest.approx(
+        [r.cost for r in pc.solve(problem, params=instances)]
+    )
+    assert pc.compare(problem.replace(steps=32), {"it": policy}, instances=1)["it"].gap < 0.1
+
+
+def test_lqg_on_coarse_wavelets_and_from_an_unexpected_start():
+    W = pc.Wavelets(5)
+    problem = heat(space=W, sensors=lambda y, u: {"low": pc.coarse(y, 3)})
+    result, linear = pc.simulate(problem), pc.linearize(problem)
+    assert result["y"] @ linear.C.T == pytest.approx(result["low"])
+    assert pc.compare(problem, {"it": pc.lqr(problem)}, [{"y": -3 * sin(pi * X)}])["it"].gap < 1e-3
+
+
+def test_lqg_does_not_depend_on_units():
+    def gap(unit):
+        start = pc.Parameter("start", 0.0, prior=norm(0, unit))
+        blur = pc.Parameter("blur", 0.0, prior=norm(0.3 * unit, 0.1 * unit), each_step=True)
+        x, v, u = State("x", initial=start), State("v"), Control("u")
+        form = (Dt(x) - v) * x.test + (Dt(v) - u) * v.test
+        problem = pc.Problem(
+            form=form, running_cost=x**2 + u**2, horizon=5, steps=20, sensors={"s": x + blur}
+        )
+        return pc.compare(problem, {"it": pc.lqr(problem)})["it"].gap
+
+    assert gap(1e-6) == pytest.approx(gap(1e3), rel=1e-4)
+    assert gap(1) < 0.02
+
+
+def test_infinite_laws_with_modes_that_the_cost_does_not_see():
+    unstable = heat(lambda y, u: (2 * y + u * X) * y.test * dx, running_cost=lambda y, u: u**2)
+    linear = pc.linearize(unstable)
+    value = scipy.linalg.solve_discrete_are(linear.A, linear.B, linear.Q, linear.R)
+    gain = -np.linalg.solve(linear.R + linear.B.T @ value @ linear.B, linear.B.T @ value @ linear.A)
+    assert pc.lqr(unstable, infinite=True).iterates[-1].gain[
+        :, linear.states["y"]
+    ] == pytest.approx(gain, abs=1e-7)
+    insulated = heat(dirichlet=None, initial=X, running_cost=lambda y, u: y.dx(0) ** 2 * dx + u**2)
+    assert (
+        pc.simulate(insulated, pc.lqr(insulated, infinite=True)).cost < pc.simulate(insulated).cost
+    )
+
+
+def test_hum_with_unlike_units_weights_and_a_target_that_is_already_met():
+    a, b, u, w = State("a"), State("b", initial=300), Control("u"), Control("w")
+    problem = pc.Problem(
+        form=(Dt(a) - 1e-9 * u) * a.test + (Dt(b) - w) * b.test,
+        running_cost=(1 + t) * u**2 + w**2 + Dt(w) ** 2,
+        constraints=[
+            Constraint("a", a, 1e-9, 1e-9, final=True),
+            Constraint("b", b, 301, 301, final=True),
+        ],
+        horizon=1,
+        steps=10,
+    )
+    assert pc.solve(problem, "hum").cost == pytest.approx(
+        pc.solve(problem, "direct").cost, rel=1e-8
+    )
+    assert pc.solve(problem, "hum", {"a": 1e-9, "b": 301}).cost == 0
+    assert pc.controllability(problem.replace(running_cost=0))
+
+
+def test_hum_never_returns_a_miss_that_instability_hides():
+    W = pc.Wavelets(3, 2)
+    y, u = State("y", W, sin(pi * W.x[0]) * W.x[1]), Control("u", W)
+    problem = pc.Problem(
+        form=diffusion(y, 0.1) - (u + 30 * y) * y.test * dx,
+        running_cost=u**2 * dx,
+        constraints=[Constraint("c", y - W.x[0], 0, 0, final=True)],
+        horizon=1,
+        steps=100,
+    )
+    with pytest.raises(pc.ConvergenceError, match="unstable"):
+        pc.solve(problem, "hum")
+
+
+@pytest.mark.parametrize("cells", [400, 1500])
+def test_explicit_euler_refuses_unstable_convection(cells):
+    y = State("y", pc.Lagrange(pc.periodic(pc.interval(cells), "left", "right")), sin(2 * pi * X))
+    form = diffusion(y, 1e-4) + (y.dx(0) - Control("u")) * y.test * dx
+    problem = pc.Problem(form=form, horizon=1, steps=10, substeps=100, scheme="explicit_euler")
+    for run in (pc.simulate, pc.solve):
+        with pytest.raises(pc.PdectrlError, match="unstable"):
+            run(problem)

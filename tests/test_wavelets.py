@@ -202,3 +202,21 @@ def test_mistakes():
     ):
         with pytest.raises(pc.PdectrlError, match=message):
             mistake()
+
+
+def test_data_over_time_and_a_free_control_in_two_dimensions():
+    V = pc.Wavelets(3, 2)
+    shape, u = V.project(V.x[0] * V.x[1]), pc.Control("u", V)
+    problem = heat(V, u, source=pc.Data([0 * shape, 3 * shape], V, times=[0, 1]))
+    assert pc.simulate(problem).cost == pytest.approx(pc.simulate(problem, {}).cost)
+    for each in (problem, heat(V, u, running_cost=0)):
+        assert pc.solve(each).cost == pytest.approx(pc.solve(each, "direct").cost, abs=1e-10)
+
+
+def test_a_stationary_problem_needs_no_mesh():
+    V = pc.Wavelets(5, 3)
+    y, bubble = pc.State("y", V), np.prod([x * (1 - x) for x in V.x])
+    source = sum(bubble.diff(x, 2) for x in V.x)
+    problem = pc.Problem(form=(dot(grad(y), grad(y.test)) + source * y.test) * dx)
+    assert abs(pc.simulate(problem)["y"] - V.project(bubble)).max() < 1e-12
+    assert "built" not in vars(problem.mesh)

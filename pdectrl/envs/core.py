@@ -22,7 +22,8 @@ class ResetNeeded(InputError, gymnasium.error.ResetNeeded):
 
 
 class Core:
-    def __init__(self, problem: Problem, count: int) -> None:
+    def __init__(self, problem: Problem, count: int, tolerant: bool = False) -> None:
+        self._tolerant = tolerant
         self.interface, self.count = interface_of(problem), count
         actions, seen = len(self.interface.ranges[0]), self.interface.size
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (actions,), np.float32)
@@ -44,7 +45,9 @@ class Core:
                 "all, or one for each."
             )
         model = self.interface.model
-        self.episode = Episode(model, instances, draw_noise(model, instances, rng))
+        self.episode = Episode(
+            model, instances, draw_noise(model, instances, rng), tolerant=self._tolerant
+        )
         return self.interface.vectors(self.episode)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, bool, bool]:

@@ -17,9 +17,13 @@ class VecEnv(vec_env.VecEnv):
 
     render_mode = None
 
-    def __init__(self, problem: Problem, num_envs: int) -> None:
-        self.problem, self._core, self._rng = problem, Core(problem, num_envs), generator(None)
-        super().__init__(num_envs, self._core.observation_space, self._core.action_space)
+    def __init__(self, problem: Problem, num_envs: int, tolerant: bool = False) -> None:
+        self.problem, self.core, self._rng = (
+            problem,
+            Core(problem, num_envs, tolerant),
+            generator(None),
+        )
+        super().__init__(num_envs, self.core.observation_space, self.core.action_space)
 
     def reset(self) -> np.ndarray:
         """Instances come from `set_options({"params": ...})`, or else from the prior."""
@@ -35,16 +39,16 @@ class VecEnv(vec_env.VecEnv):
         return self._start([draw(self.problem, self._rng, 1)[0] if p is None else p for p in given])
 
     def _start(self, params: Any) -> np.ndarray:
-        seen = self._core.reset(self._rng, params)
-        self.reset_infos = [self._core.start_info(k) for k in range(self.num_envs)]
+        seen = self.core.reset(self._rng, params)
+        self.reset_infos = [self.core.start_info(k) for k in range(self.num_envs)]
         return seen
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
-        seen, rewards, terminated, truncated = self._core.step(self._actions)
-        infos = [self._core.step_info(k) for k in range(self.num_envs)]
+        seen, rewards, terminated, truncated = self.core.step(self._actions)
+        infos = [self.core.step_info(k) for k in range(self.num_envs)]
         if terminated or truncated:
             for info, last in zip(infos, seen, strict=True):
                 info |= {"terminal_observation": last, "TimeLimit.truncated": truncated}
@@ -52,7 +56,7 @@ class VecEnv(vec_env.VecEnv):
         return seen, rewards, np.full(self.num_envs, terminated or truncated), infos
 
     def close(self) -> None:
-        self._core.episode = None
+        self.core.episode = None
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]

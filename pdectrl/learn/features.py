@@ -1,4 +1,4 @@
-"""Turns observations into a few numbers of size one, whatever the mesh and the units."""
+"""A few numbers of size one for what a network reads and writes, whatever the mesh and units."""
 
 from __future__ import annotations
 
@@ -7,48 +7,123 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from pdectrl.envs.core import Core
+from pdectrl.model.episode import Episode
+from pdectrl.model.instances import draw, draw_noise
+from pdectrl.model.interface import action_map, interface_of
 from pdectrl.problem import Problem
 
-# A field keeps its leading modes: at most this many, and none weaker than this part of the first.
-_MODES, _WEAKEST = 24, 0.02
-_EPISODES, _SAMPLES = 64, 1024
+_EPISODES, _SAMPLES, _FEW = 96, 1536, 8
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
-    mean: np.ndarray
-    matrix: np.ndarray
+class Pilot:
+    """What episodes under random actions show of a problem's scales."""
 
-    def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        return (vectors - self.mean) @ self.matrix
+    observations: np.ndarray
+    costs: np.ndarray
+    ranges: dict[str, float]  # of each constraint's values
 
 
-def fit_features(problem: Problem, rng: np.random.Generator) -> Features:
-    """From episodes under random actions. A field becomes the amplitudes of its principal modes."""
-    core = Core(problem, _EPISODES)
-    samples, shape = [core.reset(rng)], (_EPISODES, *(core.action_space.shape or ()))
-    stride, drift = max(problem.steps * _EPISODES // _SAMPLES, 1), rng.normal(0, 0.25, shape)
-    for step in range(1, problem.steps + 1):
-        seen = core.step(drift + rng.normal(0, 0.25, shape))[0]
-        samples += [seen] if step % stride == 0 else []
-    table = np.vstack(samples)
-    mean, sizes = table.mean(axis=0), [len(e) for e in core.interface.fields.values()]
-    groups = np.split(table - mean, np.cumsum(sizes), axis=1)
+def fly_pilot(problem: Problem, rng: np.random.Generator) -> Pilot:
+    interface, basis = interface_of(problem), action_basis(problem, 12)
+    model, instances = interface.model, draw(problem, rng, _EPISODES)
+    episode = Episode(model, instances, draw_noise(model, instances, rng), tolerant=True)
+    samples, stride = [interface.vectors(episode)], max(problem.steps * _EPISODES // _SAMPLES, 1)
+    drift, costs = rng.normal(0, 0.25, (len(basis), _EPISODES)), np.zeros(_EPISODES)
+    rows: dict[str, list] = {}
+    while not episode.done:
+        actions = basis.T @ (drift + rng.normal(0, 0.25, drift.shape))
+        costs += episode.step(action_map(actions, *interface.ranges))
+        if episode.steps % stride == 0:
+            samples.append(interface.vectors(episode)[~episode.failed])
+        for limits, function in (
+            (model.path_limits, model.path),
+            (model.final_limits, model.terminal),
+        ):
+            for name, span in limits.spans.items():
+                rows.setdefault(name, []).append(function(episode.z)[span])
+    ranges = {
+        name: float(np.nanmax(np.ptp(np.hstack(seen), axis=1))) or 1.0
+        for name, seen in rows.items()
+    }
+    return Pilot(
+        np.vstack(samples), costs[~episode.failed] if not episode.failed.all() else costs, ranges
+    )
+
+
+def fit_features(
+    problem: Problem, pilot: Pilot, modes: int, weakest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the matrix. A field becomes the amplitudes of its principal modes."""
+    mean = pilot.observations.mean(axis=0)
+    cuts = np.cumsum([len(entries) for entries in interface_of(problem).fields.values()], dtype=int)
+    groups = np.split(pilot.observations - mean, cuts, axis=1)
     # What varies by less than rounding is constant.
-    floors = np.split(1e-10 * abs(mean), np.cumsum(sizes))
-    blocks = [
-        _modes(group, floor) for group, floor in zip(groups, floors, strict=True) if group.size
-    ]
-    return Features(mean, block_diag(*blocks))
+    floors = np.split(1e-10 * abs(mean), cuts)
+    parts = zip(groups, floors, strict=True)
+    return mean, block_diag(
+        *(_modes(group, floor, modes, weakest) for group, floor in parts if group.size)
+    )
 
 
-def _modes(deviations: np.ndarray, floor: np.ndarray) -> np.ndarray:
+def _modes(deviations: np.ndarray, floor: np.ndarray, most: int, weakest: float) -> np.ndarray:
     spread = deviations.std(axis=0)
-    if deviations.shape[1] <= 8 or not (spread > floor).any():
+    if len(spread) <= _FEW or not (spread > floor).any():
         return np.diag(np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor))[
-            :, :8
+            :, :_FEW
         ]
     _, strengths, modes = np.linalg.svd(deviations, full_matrices=False)
-    kept = min(np.count_nonzero(strengths > _WEAKEST * strengths[0]), _MODES)
-    return modes[:kept].T * (np.sqrt(len(deviations)) / strengths[:kept])
+    kept = min(np.count_nonzero(strengths > weakest * strengths[0]), most)
+    # Weak modes stay somewhat small, or their noise would drown the strong ones.
+    return modes[:kept].T * np.sqrt(len(deviations) / (strengths[:kept] * strengths[0]))
+
+
+def action_basis(problem: Problem, most: int) -> np.ndarray:
+    """[outputs, actions]. A field with more than `most` nodes is a blend of that many values."""
+    layout, blocks = interface_of(problem).model.layout, []
+    for control in problem.controls:
+        dofs = layout.dofs(control)
+        if control.space is None or len(dofs) <= most * control.components:
+            blocks.append(np.eye(len(dofs)))
+            continue
+        points = control.space.points[dofs[:: control.components]]
+        # Each centre is the node farthest from those before it.
+        found = [np.linalg.norm(points - points[0], axis=1)]
+        while len(found) < most:
+            found.append(np.linalg.norm(points - points[np.argmax(np.min(found, axis=0))], axis=1))
+        distances = np.array(found)
+        width = 1.5 * distances.min(axis=0).max()
+        weights = np.exp(-1.5 * (distances**2 - distances.min(axis=0) ** 2) / width**2)
+        blocks.append(np.kron(weights / weights.sum(axis=0), np.eye(control.components)))
+    return block_diag(*blocks)
+
+
+def local_terms(problem: Problem, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]:
+    """For field controls, the observed fields at the same nodes, and their differences.
+
+    Gives indices [term, 2, action] into the observation, where -1 is none, and a weight for each.
+    """
+    interface = interface_of(problem)
+    model, fields = interface.model, interface.fields
+    starts = dict(zip(fields, np.cumsum([0, *map(len, fields.values())]), strict=False))
+    terms, table = (
+        [],
+        np.pad(pilot.observations - pilot.observations.mean(axis=0), ((0, 0), (0, 1))),
+    )
+    for control in (control for control in problem.controls if control.space):
+        names = [k for k in fields if k in problem and problem.variables[k].space == control.space]
+        whole = [
+            starts[k] + model.layout.dofs(control) for k in names if len(fields[k]) == control.size
+        ]
+        for k, first in enumerate(whole):
+            for second in (-1, *whole[:k]):
+                terms.append(np.full((2, len(model.lower)), -1))
+                (
+                    terms[-1][0, model.control_rows(control)],
+                    terms[-1][1, model.control_rows(control)],
+                ) = first, second
+    index = np.array(terms, int).reshape(-1, 2, len(model.lower))
+    spread = np.array([(table[:, a] - table[:, b])[:, a >= 0].std() for a, b in index])
+    # A field alone seldom needs as much gain as its distance from another.
+    size = np.where((index[:, 1] >= 0).any(axis=1), 1.0, 0.1)
+    return index, np.divide(size, spread, out=np.zeros(len(index)), where=spread > 0)

@@ -94,7 +94,7 @@ class _Transitions:
         from pdectrl.envs.core import Core
 
         interface, self._discount = interface_of(problem), discount
-        size, (low, high) = interface.size + len(interface.ranges[0]), interface.ranges
+        size, low = interface.size + len(interface.ranges[0]), interface.ranges[0]
         if size > _LARGEST or problem.steps < 2:
             raise InputError(
                 f"Model-free policy iteration takes two or more steps, and at most {_LARGEST} "
@@ -127,8 +127,8 @@ class _Transitions:
             (table - self._mean) @ self._whiten.T for table in (before, after)
         )
         self._features = _products(self._before, self._actions)
-        none = (2 * interface.model.no_control - low - high) / np.where(high > low, high - low, 1.0)
-        self.idle = Law(np.zeros((len(low), len(self._whiten))), none[:, 0])
+        none = interface.actions(interface.model.no_control)[0]
+        self.idle = Law(np.zeros((len(low), len(self._whiten))), none)
 
     def evaluate(self, law: Law) -> QFunction | None:
         features, states = self._features, len(self._whiten)

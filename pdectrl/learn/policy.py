@@ -4,35 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from pdectrl.learn.features import Features
+from pdectrl.learn.files import write_policy
 from pdectrl.learn.signature import Signature
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Policy:
     """Call it with an observation, or with a batch of them, for `{control: value}`.
 
-    `curve` lists (steps, mean cost on held-out instances) through the training.
+    `curve` lists (steps, mean cost on held-out instances) through the training. One with a history
+    needs `reset()` at the start of each episode, which `simulate` calls.
     """
 
     signature: Signature
-    features: Features
-    network: torch.nn.Module  # from features to actions, in float64
+    rule: Any  # has `act`, `reset` and `saved`
+    algorithm: str = ""
     curve: list[tuple[int, float]] = field(default_factory=list)
     training_seconds: float = 0.0
 
     batched = True
 
-    def __call__(self, obs: Mapping[str, Any]) -> dict[str, Any]:
-        return self.signature.act(obs, lambda vectors: self.predict(vectors)[0])
+    def reset(self) -> None:
+        self.rule.reset()
 
-    def predict(self, observation: np.ndarray, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
+    def __call__(self, obs: Mapping[str, Any]) -> dict[str, Any]:
+        return self.signature.act(obs, self.rule.act)
+
+    def predict(self, observation: Any, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
         """An environment's action for its observation, as stable-baselines3's agents give it."""
-        with torch.no_grad():
-            actions = self.network(torch.from_numpy(self.features(np.asarray(observation))))
-        return actions.numpy().clip(-1.0, 1.0), None
+        actions = self.rule.act(np.atleast_2d(np.asarray(observation, float))).clip(-1.0, 1.0)
+        return (actions if np.ndim(observation) > 1 else actions[0]), None
+
+    def save(self, path: str | Path) -> None:
+        """Everything, with no code in it. `pdectrl.load_policy` reads it back."""
+        write_policy(self, Path(path))
+
+    def __repr__(self) -> str:
+        reads, writes = list(self.signature.observed), list(self.signature.controls)
+        return f"Policy({self.algorithm!r}, observes={reads}, controls={writes})"

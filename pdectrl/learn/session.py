@@ -1,58 +1,162 @@
-"""What every learner shares: a budget, held-out instances, and the best policy so far."""
+"""What every learner shares: a budget, held-out instances, penalties, and the best policy."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from pdectrl.errors import StepError
+from pdectrl.learn.features import Pilot, fly_pilot
 from pdectrl.learn.policy import Policy
-from pdectrl.model.episode import model_of
+from pdectrl.learn.signature import Signature
+from pdectrl.model.drivers import driver_of
+from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import draw, draw_noise
-from pdectrl.model.simulate import run
 from pdectrl.problem import Problem
 
-_HELD_OUT, _CHECKS = 64, 25
+# A policy keeps a constraint if it exceeds it by less than this part of the constraint's range.
+_KEPT = 3e-3
+# Left to itself, training takes about this many CPU seconds at most, by an estimate of the work.
+_SECONDS = 400
+_CHECKS = 40
 
 
+@dataclass(eq=False)
 class Session:
-    def __init__(
-        self, problem: Problem, steps: int | None, rng: np.random.Generator, bar: tqdm
-    ) -> None:
-        self.problem, self.rng, self._steps, self._bar = problem, rng, steps, bar
-        self._started = time.perf_counter()
-        self._instances = draw(problem, rng, _HELD_OUT)
-        self._noise = draw_noise(model_of(problem), self._instances, rng)
-        self._curve: list[tuple[int, float]] = []
-        self._best: tuple[float, Policy] | None = None
+    """With `steps` the learning rate falls to zero over them. Without, it holds until the held-out
+    cost stops falling, and then falls over as many steps again."""
 
-    def begin(self, default: int) -> int:
-        """The number of environment steps to take."""
-        self._bar.total = self._total = self._steps or default
-        return self._total
+    problem: Problem
+    algorithm: str
+    steps: int | None
+    start: Any
+    history: int
+    checkpoint: Path | None
+    rng: np.random.Generator
+    bar: tqdm
+    taken: int = 0
+    curve: list[tuple[int, float]] = field(default_factory=list)
 
-    def offer(self, steps: int, snapshot: Callable[[], Policy]) -> None:
-        """Now and then, and at the end, score the policy and keep it if it is the best."""
-        self._bar.update(min(steps, self._total) - self._bar.n)
-        if steps < self._total * min(len(self._curve) / _CHECKS, 1):
-            return
-        policy, end = snapshot(), self.problem.horizon
-        keep = None if any("t" in instance for instance in self._instances) else [end]
-        try:
-            results = run(model_of(self.problem), policy, self._instances, self._noise, keep)
-            cost = float(np.mean([result.cost for result in results]))
-        except StepError:
-            cost = np.inf
-        self._curve.append((steps, cost))
-        if self._best is None or cost <= self._best[0]:
-            self._best = cost, policy
-        self._bar.set_postfix(cost=self._best[0], refresh=False)
+    def __post_init__(self) -> None:
+        self._started, self._model = time.perf_counter(), model_of(self.problem)
+        self.signature = Signature.of(self.problem)
+        self._instances = draw(self.problem, self.rng, 64 if self.microseconds > 200 else 128)
+        self._noise = draw_noise(self._model, self._instances, self.rng)
+        self._best: tuple[tuple[float, float], Policy] | None = None
+        self._stiffness = 30.0
+        self._merits: list[float] = []
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        return fly_pilot(self.problem, self.rng)
+
+    @property
+    def microseconds(self) -> float:
+        """About how long one instance's step takes. A measurement would not repeat with a seed."""
+        dynamics = self._model.dynamics
+        if self._model.simulator:
+            return 100.0
+        constant = dynamics.derivative.is_constant
+        fill = getattr(getattr(dynamics, "solver", None), "fill", 10.0)
+        return (
+            self.problem.substeps
+            * dynamics.function.size
+            * max(fill, 1.0)
+            * (0.01 if constant else 0.1)
+        )
+
+    def begin(self, usual: int, microseconds: float, passes: float = 1.0) -> None:
+        """`usual` steps settle an easy problem. Each takes the learner `microseconds`."""
+        most = int(_SECONDS * 1e6 / (microseconds + passes * self.microseconds))
+        self._falls, self.total = (0, self.steps) if self.steps else (most // 2, most)
+        self._interval = self.total / 25 if self.steps else min(usual, most) / _CHECKS
+        self.bar.total = self.total
+
+    @property
+    def finished(self) -> bool:
+        return self.taken >= self.total
+
+    @property
+    def rate(self) -> float:
+        """The factor on the learning rate."""
+        return float(np.clip((self.total - self.taken) / (self.total - self._falls), 0.0, 1.0))
+
+    def penalty(self, violations: Mapping[str, Any]) -> Any:
+        """For one step. It stiffens while the held-out episodes break a constraint."""
+        size = self._stiffness * abs(self.pilot.costs).mean()
+        steps = {c.name: 1 if c.final else self.problem.steps for c in self.problem.constraints}
+        return sum(
+            size / steps[k] * (excess / self.pilot.ranges[k]) ** 2
+            for k, excess in violations.items()
+        )
+
+    @property
+    def ruin(self) -> float:
+        """What a diverging episode costs, beyond what it has run up: more than any other."""
+        return 2 * float(abs(self.pilot.costs).max()) or 1.0
+
+    def offer(self, taken: int, rule: Callable[[], Any]) -> None:
+        """Now and then, and at the end, score the learner's rule and keep it if it is the best."""
+        self.taken = taken
+        self.bar.update(min(taken, self.total) - self.bar.n)
+        if self.finished or taken >= (
+            self.curve[-1][0] + max(self._interval, taken / 25) if self.curve else 0
+        ):
+            cost, excess = self.consider(Policy(self.signature, rule(), self.algorithm))
+            self.curve.append((taken, cost))
+            self._merits.append(cost + excess * abs(self.pilot.costs).mean() if excess else cost)
+            self._stiffness = min(self._stiffness * 1.5, 1e6) if excess > _KEPT else self._stiffness
+            if taken < self._falls and excess <= 3 * _KEPT and self._has_settled():
+                self._falls, self.total = taken, min(2 * taken, self.total)
+                self.bar.total = self.total
+
+    def _has_settled(self) -> bool:
+        """Whether the last half of the training gained under 1%."""
+        early = [
+            m
+            for (steps, _), m in zip(self.curve, self._merits, strict=True)
+            if steps <= self.taken / 2
+        ]
+        gain = min(early, default=np.inf) - min(self._merits)
+        return self.taken >= _CHECKS / 2 * self._interval and gain <= 0.01 * abs(min(self._merits))
+
+    def consider(self, policy: Policy) -> tuple[float, float]:
+        """Its mean cost, and its worst violation as a part of the constraint's range."""
+        episode, driver = (
+            Episode(self._model, self._instances, self._noise, tolerant=True),
+            driver_of(policy),
+        )
+        costs, excess = np.zeros(len(self._instances)), 0.0
+        while not episode.done:
+            costs += episode.step(driver(episode))
+            excess = max(
+                [excess, *(v.max() / self.pilot.ranges[k] for k, v in episode.violations.items())]
+            )
+        cost = float(np.mean(costs + (self.ruin * episode.failed if episode.failed.any() else 0.0)))
+        rank = (episode.failed.mean() + max(excess - _KEPT, 0.0), cost)
+        if self._best is None or rank <= self._best[0]:
+            self._best = rank, policy
+            if self.checkpoint:
+                self.best().save(self.checkpoint)
+        self.bar.set_postfix(cost=self._best[0][1], refresh=False)
+        return cost, excess
+
+    @property
+    def has_policy(self) -> bool:
+        return self._best is not None
 
     def best(self) -> Policy:
         assert self._best is not None
         seconds = time.perf_counter() - self._started
-        return replace(self._best[1], curve=self._curve, training_seconds=seconds)
+        return replace(
+            self._best[1],
+            algorithm=self.algorithm,
+            curve=list(self.curve),
+            training_seconds=seconds,
+        )

@@ -32,6 +32,18 @@ class Signature:
     low: np.ndarray
     high: np.ndarray
 
+    def __eq__(self, other: object) -> bool:
+        """Whether the same vectors stand for the same things."""
+        return isinstance(other, Signature) and self._key() == other._key()
+
+    def _key(self) -> tuple:
+        entries = [
+            (k, e.size, e.used.tolist())
+            for d in (self.observed, self.controls)
+            for k, e in d.items()
+        ]
+        return entries, self.horizon is None, self.low.tolist(), self.high.tolist()
+
     @staticmethod
     def of(problem: Problem) -> Signature:
         interface = interface_of(problem)

@@ -2,51 +2,93 @@
 
 from __future__ import annotations
 
+import inspect
 import random
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Real
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from pdectrl.errors import InputError
+from pdectrl.learn.apg import train_apg
+from pdectrl.learn.baselines import train_ppo, train_sac
+from pdectrl.learn.files import load_policy
+from pdectrl.learn.imitation import train_imitation
 from pdectrl.learn.policy import Policy
-from pdectrl.learn.ppo import train_ppo
 from pdectrl.learn.session import Session
+from pdectrl.learn.tabular import train_q_learning
 from pdectrl.model.instances import generator
 from pdectrl.model.interface import interface_of
 from pdectrl.problem import Problem, unknown
 from pdectrl.progress import progress
 
-ALGORITHMS = {"ppo": train_ppo}
+ALGORITHMS: dict[str, Callable[..., None]] = {
+    "ppo": train_ppo,
+    "sac": train_sac,
+    "apg": train_apg,
+    "imitation": train_imitation,
+    "q_learning": train_q_learning,
+}
 
 
 def train(
-    problem: Problem, algorithm: str, steps: int | None = None, seed: Any = None, **options: Any
+    problem: Problem,
+    algorithm: str,
+    steps: int | None = None,
+    seed: Any = None,
+    start: Any = None,
+    history: int = 1,
+    *,
+    checkpoint: str | Path | None = None,
+    **options: Any,
 ) -> Policy:
-    """The best policy found in `steps` environment steps. `options` go to the learner."""
+    """The best policy found in `steps` environment steps, or else by the time it stops improving.
+
+    `start` is any policy to go on from, and `history` is how many observations are remembered.
+    The best so far is saved at `checkpoint`, and a run resumes from the one that is there. Ctrl-C
+    returns it. `options` go to the learner.
+    """
     interface_of(problem)
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         raise InputError(unknown(algorithm, ALGORITHMS, "algorithm"))
     if steps is not None and not (isinstance(steps, Real) and 1 <= float(steps) < np.inf):
         raise InputError(f"`steps` must be a positive number, not {steps!r}.")
+    if not isinstance(history, Integral) or history < 1:
+        raise InputError(f"`history` must be a positive integer, not {history!r}.")
+    learner = ALGORITHMS[algorithm]
+    known = list(inspect.signature(learner).parameters)[1:]
+    for name in options.keys() - known if known != ["options"] else ():
+        raise InputError(unknown(name, known, f"option of {algorithm!r}"))
+    path = None if checkpoint is None else Path(checkpoint)
+    start = load_policy(path) if path and path.exists() else start
     # A child stream, so that `compare` with the same seed meets other instances.
     rng = generator(seed).spawn(1)[0]
-    with _isolated(), progress(algorithm, unit="step") as bar:
-        session = Session(problem, steps and int(steps), rng, bar)
-        ALGORITHMS[algorithm](session, options)
+    with _isolated(int(rng.integers(2**31))), progress(algorithm, unit="step") as bar:
+        session = Session(
+            problem, algorithm, steps and int(steps), start, int(history), path, rng, bar
+        )
+        try:
+            learner(session, **options)
+        except KeyboardInterrupt:
+            if not session.has_policy:
+                raise
+            warnings.warn("Training was interrupted. This is its best policy so far.", stacklevel=2)
     return session.best()
 
 
 @contextmanager
-def _isolated() -> Iterator[None]:
+def _isolated(seed: int) -> Iterator[None]:
     """SB3 reseeds the global generators, and networks this small are slower on several threads."""
     states, threads = (random.getstate(), np.random.get_state()), torch.get_num_threads()  # noqa: NPY002
     torch.set_num_threads(1)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.manual_seed(seed)
             yield
     finally:
         torch.set_num_threads(threads)

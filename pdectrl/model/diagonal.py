@@ -54,10 +54,10 @@ class DiagonalEquations:
     def singular(self, error: SingularError) -> str:
         return "the system is singular. A coefficient may be zero, or may match an eigenvalue"
 
-    def bound(self, given: np.ndarray) -> Callable[[np.ndarray], dict[int, str]]:
+    def bound(self, given: np.ndarray) -> Callable[..., dict[int, str]]:
         inverses: list[Diagonalized] = []
 
-        def solve(z: np.ndarray) -> dict[int, str]:
+        def solve(z: np.ndarray, hasty: bool = False) -> dict[int, str]:
             try:
                 if not inverses:
                     inverses.append(self.inverse(self.derivative.at(given, None)))

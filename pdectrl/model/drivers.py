@@ -119,7 +119,7 @@ class Schedule:
 
 
 def driver_of(controls: Any) -> Feedback | Agent | Schedule:
-    if isinstance(controls, Feedback | Agent | Schedule):
+    if isinstance(getattr(controls, "driver", controls), Feedback | Agent | Schedule):
         return controls
     if controls is None or isinstance(controls, Mapping | Result):
         return Schedule({} if controls is None else controls)

@@ -13,7 +13,6 @@ from pdectrl.model.instances import Instance, first_vectors, start_times
 from pdectrl.model.model import Model
 from pdectrl.model.stability import Stability
 from pdectrl.problem import Problem
-from pdectrl.shaped import Shaped
 
 
 def model_of(problem: Problem) -> Model:
@@ -53,15 +52,16 @@ def _start_is_singular(model: Model) -> bool:
 
 def guess_integrals(model: Model, z: np.ndarray) -> None:
     if model.integrals:
-        guess = model.evaluator(Shaped(list(model.integrals)), None)(z)
-        z[model.unknowns][-len(guess) :] = np.where(np.isfinite(guess), guess, 1.0)
+        model.fill_integrals(z)
+        np.nan_to_num(z[model.unknowns], copy=False, nan=1.0, posinf=1.0, neginf=1.0)
         z[model.earlier] = z[model.current]
 
 
 class Episode:
     """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none.
 
-    Unless it is `started`, it only holds what the instances give.
+    Unless it is `started`, it only holds what the instances give. If it is `tolerant`, a member
+    whose step fails stands still from then on, and shows in `failed`.
     """
 
     def __init__(
@@ -70,8 +70,9 @@ class Episode:
         instances: Sequence[Instance],
         noise: np.ndarray | None = None,
         started: bool = True,
+        tolerant: bool = False,
     ) -> None:
-        self.model, self.instances = model, instances
+        self.model, self.instances, self._tolerant = model, instances, tolerant
         self.starts = start_times(instances)
         self.timetable = model.timetable(self.starts)
         self.given = first_vectors(model, instances, self.timetable[0])
@@ -87,7 +88,7 @@ class Episode:
     def _bind(self) -> None:
         model = self.model
         self._newton = model.dynamics.bound(self.given)
-        self._stability = Stability(model) if model.problem.scheme == "explicit_euler" else None
+        self._stability = Stability(model) if model.is_explicit else None
         self._matrices = {f: f.matrix(self.given) for f in (model.running_cost, model.path)}
 
     def __getstate__(self) -> dict:
@@ -107,6 +108,7 @@ class Episode:
         model = self.model
         self.z = z = self.given.copy()
         self.substeps = self.steps = 0
+        self.failed, self._any_failed = np.zeros(z.shape[1], bool), False
         self.violations: dict[str, np.ndarray] = {}
         if controls is not None:
             z[model.controls][self._static] = controls[self._static]
@@ -120,8 +122,11 @@ class Episode:
     def done(self) -> bool:
         return self.steps == self.model.problem.steps
 
-    def step(self, controls: np.ndarray) -> np.ndarray:
-        """Hold the controls over one step, and give its cost. The first step fixes static ones."""
+    def step(self, controls: np.ndarray, trace: list[np.ndarray] | None = None) -> np.ndarray:
+        """Hold the controls over one step, and give its cost. The first step fixes static ones.
+
+        Each substep's z is added to `trace`.
+        """
         model, cost = self.model, np.zeros(controls.shape[1])
         if self._has_static and self.steps == 0:
             self.restart(controls)
@@ -130,6 +135,8 @@ class Episode:
         z, self.violations = self.z, {}
         for _ in range(model.problem.substeps):
             self.substep(controls)
+            if trace is not None:
+                trace.append(z.copy())
             cost += model.running_cost(z, self._matrices[model.running_cost])[0]
             if model.path.size:
                 rows = model.path(z, self._matrices[model.path])
@@ -144,6 +151,7 @@ class Episode:
                 "or division in the cost has left its domain"
             )
             self._require(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
+            cost[self.failed] = 0.0
         return cost
 
     def substep(self, controls: np.ndarray) -> None:
@@ -160,10 +168,22 @@ class Episode:
         z[model.moment.start :] = self.timetable[self.substeps]
         if self._stability:
             self._stability.check(z)
-        if failures := self._newton(z):
+        if self._any_failed:
+            # A member that has failed would fail again, slowly. It takes its first step instead.
+            frozen = z[:, self.failed]
+            z[: model.earlier.stop, self.failed] = self.first[: model.earlier.stop, self.failed]
+        failures = self._newton(z, self._tolerant)
+        if self._any_failed:
+            z[:, self.failed] = frozen
+        if failures:
             self._require(failures)
 
     def _require(self, failures: dict[int, str]) -> None:
+        if self._tolerant and self.steps and failures:
+            members = list(failures)
+            self.failed[members], self._any_failed = True, True
+            self.z[self.model.unknowns, members] = self.z[self.model.dynamics.old, members]
+            return
         for member, reason in failures.items():
             time = self.z[self.model.moment][1, member]
             when = f"In step {self.steps}, to t = {time:g}" if self.steps else "At the start"

@@ -11,6 +11,7 @@ from pdectrl.assembly.terms import Auxiliaries, Nodes, Term
 from pdectrl.forms.leaves import Difference, Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.measures import dx
 from pdectrl.forms.schemes import SCHEMES, Step, with_mean_data
+from pdectrl.forms.simulator import Wrapped
 from pdectrl.forms.symbols import StateVariable
 from pdectrl.forms.values import Expression, components
 from pdectrl.problem import Problem
@@ -126,6 +127,9 @@ def step_system(problem: Problem, auxiliaries: Auxiliaries, step: Step) -> Syste
     system = System(auxiliaries, step)
     equations, scheme = by_component(problem), SCHEMES[problem.scheme].equation
     for state in problem.states:
+        if problem.form.has(Wrapped):
+            system.add_value(state, 0 * state.symbol())
+            continue
         parts = [equations[leaf] for leaf in state.leaves()]
         stepped = (
             step.end(e) if is_algebraic(e) else scheme(with_mean_data(e), step) for e in parts

@@ -163,6 +163,11 @@ class _Filler:
         dofs = self._model.layout.dofs(variable)
         if all(type(entry) is float for entry in entries):
             return np.array(entries)
+        if all(
+            getattr(e, "shape", None) == dofs.shape and getattr(e, "dtype", None) == "float64"
+            for e in entries
+        ):
+            return np.array(entries).T
         columns = []
         for member, entry in zip(members, entries, strict=True):
             value = checked_value(self._model, variable, entry, f"{variable.name!r} in an instance")

@@ -26,9 +26,11 @@ class Observation(dict):
     attribute, every value has one more axis in front, over the instances.
     """
 
-    def __init__(self, seen: dict[str, Any], elapsed: float, truth: Callable[[], dict]) -> None:
+    def __init__(
+        self, seen: dict[str, Any], elapsed: float, truth: Callable[[], dict], problem: Problem
+    ) -> None:
         super().__init__(seen)
-        self.elapsed, self._truth = elapsed, truth
+        self.elapsed, self._truth, self.problem = elapsed, truth, problem
         self.read_truth = False
 
     @property
@@ -67,25 +69,25 @@ class Interface:
         if sensors is None:
             sensors = {state.name: state.symbol() for state in problem.states}
         self._plain: dict[str, Variable] = {}
-        self._computed: dict[str, values.Expression] = {}
+        self.computed: dict[str, values.Expression] = {}
         for name, sensor in sensors.items():
             found = [v for v in problem.variables.values() if v.symbol() == sensor]
             if found:
                 self._plain[name] = found[0]
             else:
-                self._computed[name] = sensor
+                self.computed[name] = sensor
         held = [c for c in problem.controls if c.static or c in model.remembered]
         visible = _visible(problem)
         self._plain |= {variable.name: variable for variable in [*held, *visible]}
-        spaces = [natural_space(sensor, model.space) for sensor in self._computed.values()]
+        spaces = [natural_space(sensor, model.space) for sensor in self.computed.values()]
         items = [
             (model.step.end(sensor), nodes_of(space) if space else None)
-            for sensor, space in zip(self._computed.values(), spaces, strict=True)
+            for sensor, space in zip(self.computed.values(), spaces, strict=True)
         ]
         self._evaluator = Evaluator(items, model.stored, model.space) if items else None
         self._scalars = {
             name
-            for (name, sensor), space in zip(self._computed.items(), spaces, strict=True)
+            for (name, sensor), space in zip(self.computed.items(), spaces, strict=True)
             if space is None and not isinstance(sensor, sympy.MatrixBase)
         }
         self._names = list(dict.fromkeys([*sensors, *(control.name for control in held)]))
@@ -97,11 +99,11 @@ class Interface:
     @cached_property
     def fields(self) -> dict[str, np.ndarray]:
         """For each name in the observation vector, the entries of its value that are there."""
-        varying = _varying(self.model.problem)
+        varying = varying_parameters(self.model.problem)
         names = dict.fromkeys([*self._names, *(p.name for p in self.visible if p in varying)])
         spans = self._evaluator.spans if self._evaluator else []
         computed = {
-            k: np.arange(s.stop - s.start) for k, s in zip(self._computed, spans, strict=True)
+            k: np.arange(s.stop - s.start) for k, s in zip(self.computed, spans, strict=True)
         }
         dofs = self.model.layout.dofs
         return {k: computed[k] if k in computed else dofs(self._plain[k]) for k in names}
@@ -116,7 +118,7 @@ class Interface:
         return {name: () if name in plain else (size,) for name, size in sizes.items()}
 
     @cached_property
-    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The row of z for each entry of the vector, and the entries that are computed instead."""
         rows = [np.zeros(0, int)]
         for name, entries in self.fields.items():
@@ -129,11 +131,11 @@ class Interface:
 
     @property
     def size(self) -> int:
-        return len(self._places[0])
+        return len(self.places[0])
 
     def vectors(self, episode: Episode) -> np.ndarray:
         """A new array, with one observation in each row."""
-        rows, computed = self._places
+        rows, computed = self.places
         columns = episode.z.take(rows, axis=0)
         if self._evaluator:
             columns[computed] = self._sensed(episode)
@@ -146,7 +148,7 @@ class Interface:
         sensed = self._evaluator(episode.z)
         if not np.isfinite(sensed).all():
             raise DeclarationError(
-                f"One of the sensors {list(self._computed)} is NaN or infinite after step "
+                f"One of the sensors {list(self.computed)} is NaN or infinite after step "
                 f"{episode.steps}. Check it for a division by zero, or a root or logarithm outside "
                 "its domain."
             )
@@ -167,9 +169,11 @@ class Interface:
         seen = {name: model.layout.read(variable, z) for name, variable in self._plain.items()}
         if self._evaluator:
             sensed = self._sensed(episode)
-            for name, span in zip(self._computed, self._evaluator.spans, strict=True):
+            for name, span in zip(self.computed, self._evaluator.spans, strict=True):
                 seen[name] = sensed[span.start] if name in self._scalars else sensed[span].T
-        return Observation(unbatched(seen), episode.steps / model.problem.steps, truth)
+        return Observation(
+            unbatched(seen), episode.steps / model.problem.steps, truth, model.problem
+        )
 
     @cached_property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
@@ -191,6 +195,15 @@ class Interface:
                     "is missing."
                 )
         return low, high
+
+    def actions(self, controls: np.ndarray) -> np.ndarray:
+        """The inverse of `controls`."""
+        low, high = self.ranges
+        return (
+            ((2 * controls - low - high) / np.where(high > low, high - low, 1.0))
+            .clip(-1, 1)
+            .T.copy()
+        )
 
     def controls(self, actions: Any, count: int) -> np.ndarray:
         """From one action in each row to one vector of controls in each column."""
@@ -225,7 +238,7 @@ def _visible(problem: Problem) -> list[ParameterVariable]:
     return [p for p in problem.parameters if p in used and not p.hidden and not p.each_step]
 
 
-def _varying(problem: Problem) -> set[Variable]:
+def varying_parameters(problem: Problem) -> set[ParameterVariable]:
     """The parameters that differ between episodes."""
     drawn = draw(problem, np.random.default_rng(0), 16 if callable(problem.prior) else 1)
     listed = problem.prior if isinstance(problem.prior, tuple) else ()

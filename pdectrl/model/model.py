@@ -18,12 +18,15 @@ from pdectrl.assembly.terms import Auxiliaries
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.schemes import SCHEMES, Step
+from pdectrl.forms.simulator import simulator_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable, check_bounds
 from pdectrl.model import equations
 from pdectrl.model.diagonal import diagonalized
 from pdectrl.model.limits import Limits
 from pdectrl.model.newton import Equations
+from pdectrl.model.wrapped import WrappedEquations, WrappedFunction
 from pdectrl.problem import Problem
+from pdectrl.shaped import Shaped
 from pdectrl.spaces.space import Space
 from pdectrl.spaces.wavelets import Wavelets
 
@@ -50,6 +53,8 @@ class Model:
             if values.is_symbolic(state.initial) and determined.keys().isdisjoint(state.leaves())
             if any(isinstance(v, ControlVariable) for v in variables_in(state.initial))
         }
+        self.simulator = simulator_in(problem.form)
+        self.is_explicit = problem.scheme == "explicit_euler" and not self.simulator
         self._build()
         self.representer = lru_cache(maxsize=64)(self._representer)
         self.evaluator = lru_cache(maxsize=64)(self._evaluator)
@@ -94,27 +99,36 @@ class Model:
         self.varying = slice(self.noise.start, self.layout.size)
         old = slice(self.earlier.start, self.earlier.start + self.unknowns.stop)
         self.dynamics: Any = None
-        if self.is_tensor and not start:
-            self.dynamics = diagonalized(
-                *rewritten[0], self.layout, problem.mesh, old, self.earlier.stop
-            )
-        self.is_tensor = self.dynamics is not None
+        self.start: Any = None
+        if self.is_tensor and not self.simulator:
+            where = (self.layout, problem.mesh, old, self.earlier.stop)
+            self.dynamics = diagonalized(rewritten[0][0], rewritten[0][1], *where)
+            self.start = diagonalized(rewritten[5][0], rewritten[5][1], *where) if start else None
+        self.is_tensor = bool(self.dynamics and (self.start or not start))
         fixed = self.earlier.stop if self.is_tensor else None
         functions = [
-            function_of(t, self.layout, rows, problem.mesh, fixed) for t, rows in rewritten[1:]
+            function_of(t, self.layout, rows, problem.mesh, fixed) for t, rows in rewritten[1:5]
         ]
-        self.running_cost, self.final_cost, self.path, self.terminal = functions[:4]
+        self.running_cost, self.final_cost, self.path, self.terminal = functions
         if not self.is_tensor:
             terms, rows = rewritten[0]
-            self.dynamics = Equations(
-                Function(terms, self.layout, rows, problem.mesh), self.layout, old
-            )
-        self.start = Equations(functions[4], self.layout, old) if start else None
+            function = Function(terms, self.layout, rows, problem.mesh)
+            if self.simulator:
+                wrapped = WrappedFunction(function, self.simulator, self.layout, step.dt)
+                self.dynamics = WrappedEquations(wrapped, self.layout, old, self.fill_integrals)
+            else:
+                self.dynamics = Equations(function, self.layout, old)
+            if start:
+                terms, rows = rewritten[5]
+                self.start = Equations(
+                    Function(terms, self.layout, rows, problem.mesh), self.layout, old
+                )
         read = {
             leaf for terms, _ in rewritten[:5] for t in terms for leaf in leaves_in(t.integrand)
         }
         # The variables whose value a step earlier matters.
         self.remembered = {leaf.variable for leaf in read if leaf.role == "old"}
+        self.remembered.update(problem.states if self.simulator else ())
 
     def _lay_out(self) -> None:
         problem, layout = self.problem, Layout()
@@ -177,6 +191,12 @@ class Model:
                 bounds[side, span] = bound[dofs]
             check_bounds(control.name, *bounds[:, span])
         return bounds
+
+    def fill_integrals(self, z: np.ndarray) -> None:
+        if self.integrals:
+            z[self.unknowns][-len(self.integrals) :] = self.evaluator(
+                Shaped(list(self.integrals)), None
+            )(z)
 
     def control_rows(self, control: Variable) -> slice:
         """Where a control lies among the controls."""

@@ -26,7 +26,13 @@ NEW, OLD, CONTROL = range(3)
 def is_modal(model: Model) -> bool:
     """Whether one wavelet field, with at most a control in the same space, has separate modes."""
     problem = model.problem
-    if not model.is_tensor or problem.substeps > 1 or problem.constraints or model.static.any():
+    if (
+        not model.is_tensor
+        or problem.substeps > 1
+        or problem.constraints
+        or model.static.any()
+        or model.start
+    ):
         return False
     if len(problem.controls) > 1 or any(
         c.space != problem.states[0].space for c in problem.controls
@@ -45,6 +51,12 @@ def is_modal(model: Model) -> bool:
                 for s in ((m.columns,) if m.output is None else (m.rows, m.columns))
                 if s.start < model.earlier.stop
             ]
+            if m.columns.start >= model.moment.stop or (
+                m.output is not None and m.rows.start >= model.moment.stop
+            ):
+                return (
+                    False  # A field that is given over time would need a transform at every step.
+                )
             coupled = len(sides) == 2 or (m.output is None and sides)
             if (
                 any(s not in spans for s in sides)
@@ -53,6 +65,12 @@ def is_modal(model: Model) -> bool:
             ):
                 return False
     return True
+
+
+def has_modal_law(model: Model) -> bool:
+    """Whether, moreover, every mode of the control has a price."""
+    monomials = getattr(model.running_cost, "monomials", ())
+    return is_modal(model) and any(m.rows == m.columns == model.controls for m in monomials)
 
 
 def _spans(model: Model) -> list[slice]:

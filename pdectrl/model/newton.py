@@ -16,7 +16,7 @@ from pdectrl.kernels.sparse import Matrices
 
 # The estimated error at which to stop, relative to each state's size.
 _TOLERANCE = 1e-12
-_FULL_STEPS, _DAMPED_STEPS = 25, 200
+_FULL_STEPS, _DAMPED_STEPS, _HASTY_STEPS = 25, 200, 8
 # From this fill on, the old factors serve while they converge fast.
 _WORTH_REUSING = 12
 RUNNING, DONE, FAILED = 0, 1, 2
@@ -68,7 +68,7 @@ class Newton:
         self._reuses = constant or equations.solver.fill > _WORTH_REUSING
         self._checked, self._first = False, z
 
-    def __call__(self, z: np.ndarray) -> dict[int, str]:
+    def __call__(self, z: np.ndarray, hasty: bool = False) -> dict[int, str]:
         """Replace the guess in `z` with the solution. Gives the reason for each failure."""
         equations, guess = self._equations, z[self._equations.unknowns].copy()
         try:
@@ -82,14 +82,16 @@ class Newton:
         for member in np.flatnonzero(status != DONE).tolist():
             alone = z[:, [member]].copy()
             alone[equations.unknowns, 0] = guess[:, member]
-            if reason := Newton(equations, alone)._with_care(alone, self._first[:, [member]]):
+            if reason := Newton(equations, alone)._with_care(
+                alone, self._first[:, [member]], hasty
+            ):
                 failures[member] = reason
             z[equations.unknowns, member] = (
                 guess[:, member] if reason else alone[equations.unknowns, 0]
             )
         return failures
 
-    def _with_care(self, z: np.ndarray, first: np.ndarray) -> str:
+    def _with_care(self, z: np.ndarray, first: np.ndarray, hasty: bool) -> str:
         residual, jacobian = self._linearize(z)
         if not np.isfinite(residual).all():
             return (
@@ -104,7 +106,7 @@ class Newton:
             if self._equations.derivative.is_constant or self._singularity(self._linearize(z)[1]):
                 return reason
         with suppress(SingularError):
-            if self._iterate(z, _DAMPED_STEPS, damped=True) is None:
+            if self._iterate(z, _HASTY_STEPS if hasty else _DAMPED_STEPS, damped=True) is None:
                 return ""
             # A state that has died out, as a tank runs dry, has no digits left to settle.
             assert self._factors is not None

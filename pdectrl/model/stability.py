@@ -12,7 +12,7 @@ from pdectrl.errors import StepError
 from pdectrl.kernels.linear import SingularError
 from pdectrl.model.model import Model
 
-_DENSE = 300
+_DENSE = 1000
 
 
 class Stability:
@@ -45,7 +45,7 @@ class Stability:
                 self._probe = np.where(growth > 0, moved / growth, self._probe)
         worst = int(np.argmax(np.nan_to_num(growth)))
         if first or growth[worst] > 1.9:
-            self._refuse_if_unstable(z[:, [worst]].copy())
+            self._refuse_if_unstable(z[:, [worst]].copy(), growth[worst])
 
     def _change(self, z: np.ndarray) -> Any:
         """What a step adds to a small disturbance: dt times the rates, in the eigenbasis."""
@@ -57,20 +57,16 @@ class Stability:
         )
         return lambda x: -inverse.solve(links.times(x)) - x
 
-    def _refuse_if_unstable(self, z: np.ndarray) -> None:
+    def _refuse_if_unstable(self, z: np.ndarray, largest: float) -> None:
         model, change, size = self._model, self._change(z), self._model.unknowns.stop
         if size <= _DENSE:
             found = np.linalg.eigvals(change(np.eye(size)))
         else:
-            operator = LinearOperator(
-                (size, size), lambda x: change(x.reshape(-1, 1).copy()), dtype=float
+            # The largest eigenvalues limit diffusion. Convection is limited by those of the whole
+            # step that lie farthest out. Where ARPACK gives up, the power iteration's size remains.
+            found = np.concatenate(
+                [[-largest], *(_outermost(change, size, shift) for shift in (0, 1))]
             )
-            try:
-                found = eigs(operator, 4, v0=np.cos(np.arange(size) ** 2.0), tol=1e-5, maxiter=300)[
-                    0
-                ]
-            except ArpackNoConvergence as partial:
-                found = partial.eigenvalues
         problem, dt = model.problem, model.step.dt
         # An undamped wave always grows a little. That passes until it would double.
         allowed = np.where(abs(found) > 1, 1 + 1e-9, 2 ** (1 / (problem.steps * problem.substeps)))
@@ -86,3 +82,17 @@ class Stability:
                 f"{limit:.6g}: use substeps={math.ceil(problem.dt / limit)} or more steps, or an "
                 "implicit scheme."
             )
+
+
+def _outermost(change: Any, size: int, shift: float) -> np.ndarray:
+    """The eigenvalues of the change that lie farthest from -shift."""
+    operator = LinearOperator(
+        (size, size), lambda x: change(x.reshape(-1, 1).copy())[:, 0] + shift * x, dtype=float
+    )
+    try:
+        return (
+            eigs(operator, 2, v0=np.cos(np.arange(size) ** 2.0), ncv=40, tol=1e-4, maxiter=30)[0]
+            - shift
+        )
+    except ArpackNoConvergence as partial:
+        return partial.eigenvalues - shift

@@ -25,7 +25,8 @@ def steady(problem: Problem, controls: Any = None, params: Any = None) -> Any:
     `controls` is `{name: value}`, held constant. The search starts from the instance's state, and
     the time is frozen at its "t". What the equations conserve keeps its starting value.
     """
-    model_of(problem)
+    if model_of(problem).simulator:
+        raise InputError("steady needs a weak form. With a simulator, simulate until it settles.")
     if not isinstance(controls or {}, Mapping):
         raise InputError("Give `controls` as {name: value}, with one value for all time.")
     names = [control.name for control in problem.controls]

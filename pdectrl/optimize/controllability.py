@@ -54,7 +54,13 @@ def controllability(problem: Problem, about: Any = None) -> Controllability:
     linear = linearize(problem.derived(_unsensed), about)
     if not linear.A.size:
         return Controllability(0, [])
-    A, (scale, _) = scipy.linalg.matrix_balance(linear.A, permute=False, separate=True)
+    # Each state is measured by how far the controls move it in a few steps, so units play no part.
+    reach, moved = np.zeros(len(linear.A)), abs(linear.B)
+    for _ in linear.states:
+        reach, moved = np.where(reach > 0, reach, moved.max(axis=1)), abs(linear.A) @ moved
+    parts = np.split(reach, np.cumsum([len(entries) for entries in linear.states.values()])[:-1])
+    scale = np.concatenate([np.full(len(part), part.max() or reach.max() or 1.0) for part in parts])
+    A = linear.A * scale / scale[:, None]
     B = linear.B / scale[:, None]
     B /= np.where(B.any(axis=0), np.linalg.norm(B, axis=0), 1.0)
     values, left, right = scipy.linalg.eig(A, left=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -56,12 +56,13 @@ class Descent:
         lower: np.ndarray,
         upper: np.ndarray,
         is_quadratic: bool,
-        on_step: Callable[[Merit], None],
+        on_step: Callable[[Merit], Any],
+        negligible: float = 1e-20,
     ) -> None:
         self._metric, self._lower, self._upper = metric, lower, upper
         self._is_quadratic, self._on_step = is_quadratic, on_step
         self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
-        self._gained = 0.0
+        self._gained, self._negligible = 0.0, negligible
         self.iterations = self.products = 0
 
     def scale(self, gain: float = 0.0) -> float:
@@ -70,7 +71,7 @@ class Descent:
         That is the value, unless most of it is a constant or it is zero at the minimum.
         """
         value, gained = abs(self.point.value - gain), self._gained + gain
-        return min(max(value, 1e-20 * gained), max(gained, 1e-4 * value))
+        return min(max(value, self._negligible * gained), max(gained, 1e-4 * value))
 
     def minimize(self, start: Merit, tolerance: float, limit: int, final: bool = True) -> None:
         """Until the value is within `tolerance * scale()` of a minimum. Raises Stalled.

@@ -141,7 +141,7 @@ def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     if not outcome.converged:
         reason = _REASONS.get(outcome.status, "give a `guess`, or try method='adjoint'")
         reason = f"{reason} (IPOPT: {outcome.status})"
-    elif name := _violated(start, reached):
+    elif name := _violated(reached, sizes):
         reason = (
             f"constraint {name!r} is violated where no control acts. Loosen it, or narrow its `on`"
         )
@@ -176,12 +176,13 @@ def _replays(reached: Trajectory, sizes: Sizes) -> bool:
     return False
 
 
-def _violated(start: Trajectory, end: Trajectory) -> str:
+def _violated(end: Trajectory, sizes: Sizes) -> str:
     """A constraint that is not met. IPOPT never saw the rows that no unknown moves."""
-    for output, before, after in zip(end.horizon.outputs, start.values, end.values, strict=True):
+    typical = np.vstack([sizes.rows] * 2)
+    for output, rows, jacobian in zip(end.horizon.outputs, end.values, end.jacobians, strict=True):
         if limits := output.limits:
-            for name, excess in limits.violations(after).items():
-                size = limits.sizes(before, after)[name]
-                if excess.max() > 1e-6 * size + 1e-12 * abs(after[limits.spans[name]]).min():
-                    return name
+            reach = abs(jacobian).times(np.repeat(typical, rows.shape[1], axis=1))
+            wrong = abs(limits.excess(rows)) > 1e-6 * reach + 1e-9 * (abs(rows) + (reach == 0))
+            for name in (name for name, span in limits.spans.items() if wrong[span].any()):
+                return name
     return ""

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import InputError
+from pdectrl.forms.leaves import Variable
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import Instance, as_list
 from pdectrl.model.interface import interface_of
 from pdectrl.model.model import Model
-from pdectrl.model.modes import CONTROL, NEW, OLD, Modes, Slab, is_modal
+from pdectrl.model.modes import CONTROL, NEW, OLD, Modes, Slab, has_modal_law
 from pdectrl.optimize import quadratic
-from pdectrl.optimize.kalman import Filter
+from pdectrl.optimize.kalman import Filter, noise_moments
 from pdectrl.optimize.quadratic import Diagonal, Law
 from pdectrl.optimize.stages import Stage, Stages, check_size, start_of, with_sensors_as_rows
-from pdectrl.problem import Problem
+from pdectrl.problem import Problem, unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Recipe:
             return quadratic.riccati(
                 (stage(n, n == steps - 1) for n in range(steps)[::-1]), self.discount
             )
-        first, later = stage(0, False), (stage(n, False) for n in {steps // 3, steps - 1} if n)
+        first, later = stage(0, False), (stage(n, False) for n in range(1, steps))
         for other in later:
             pairs = zip(first.arrays(), other.arrays(), strict=True)
             if not all(np.allclose(a, b, 1e-9, 1e-12 * abs(a).max(initial=0)) for a, b in pairs):
@@ -108,12 +109,7 @@ class _DenseDesign:
         current = np.zeros(model.current.stop)
         for variable in (*model.problem.states, *model.problem.controls):
             if variable in model.remembered:
-                value = np.ravel(seen[variable.name])
-                if len(value) != variable.size:
-                    raise InputError(
-                        f"The policy was designed for {variable.size} number(s) in "
-                        f"{variable.name!r}, not {len(value)}. Design it on this problem."
-                    )
+                value = _observed(seen, variable)
                 current[model.layout.span(variable)] = value[model.layout.dofs(variable)]
         return law.gain @ current[self._stages.memory] + law.offset
 
@@ -149,8 +145,18 @@ class _ModalDesign:
 
     def act(self, step: int, seen: Mapping[str, Any], before: np.ndarray | None) -> np.ndarray:
         gain, offset = (table[min(step, len(table) - 1)] for table in self._tables)
-        state = self.modes.into(np.asarray(seen[self.model.problem.states[0].name], float))
+        state = self.modes.into(_observed(seen, self.model.problem.states[0]))
         return self.modes.out_of(gain * state + offset)
+
+
+def _observed(seen: Mapping[str, Any], variable: Variable) -> np.ndarray:
+    value = np.ravel(seen.get(variable.name, ())).astype(float)
+    if len(value) != variable.size:
+        raise InputError(
+            f"The policy needs {variable.size} number(s) for {variable.name!r}, not {len(value)}. "
+            "Design it on the problem that it runs on."
+        )
+    return value
 
 
 def _is(value: Any, symbol: Any) -> bool:
@@ -174,15 +180,14 @@ class LinearFeedback:
             and sensors is not None
             and any(sensors.get(s.name) != s.symbol() for s in needed)
         )
-        self._modal = is_modal(model) and not self._sensed
+        self._modal = has_modal_law(model) and not self._sensed
         self._design: tuple[dict[str, Any], _DenseDesign | _ModalDesign] | None = None
-        self.reset()
-        if not self._modal:
-            self._designed({})
-
-    def reset(self) -> None:
-        self._step = 0
         self._before: np.ndarray | None = None
+        if self._modal:
+            for name in {*params, *(recipe.about or ())} - {*problem.variables, "t"}:
+                raise InputError(unknown(name, problem.variables, "name in an instance"))
+        else:
+            self._designed({})
 
     def __reduce__(self) -> tuple:
         return LinearFeedback, (self.problem, self._recipe, self._params, self._truth)
@@ -195,7 +200,8 @@ class LinearFeedback:
     def _designed(self, shown: Mapping[str, Any]) -> _DenseDesign | _ModalDesign:
         kept = self._design
         if kept is None or any(not np.array_equal(v, kept[0].get(k, ())) for k, v in shown.items()):
-            instance = {**self._params, **shown}
+            noisy = [] if self._truth else [p for p in self.problem.parameters if p.each_step]
+            instance = {**{p.name: noise_moments(p)[0] for p in noisy}, **self._params, **shown}
             episode = Episode(model_of(self.problem), [instance], started=False)
             design = (
                 _ModalDesign(Modes(episode), self._recipe)
@@ -213,23 +219,27 @@ class LinearFeedback:
         hidden = any(p.hidden for p in self.problem.parameters) and not self._truth
         return _ModalDesign(modes, self._recipe) if fits and not hidden else None
 
-    def __call__(self, obs: Mapping[str, Any]) -> dict[str, Any]:
-        problem, seen = self.problem, obs.truth if self._truth else obs  # type: ignore[attr-defined]
-        if self._step == 0:
-            visible = problem.parameters if self._truth else interface_of(problem).visible
-            shown = {p.name: seen[p.name] for p in visible if p.name in seen}
-            self._active = self._designed(
-                shown | ({"t": seen["t"]} if hasattr(obs, "elapsed") else {})
+    def __call__(self, obs: Any) -> dict[str, Any]:
+        problem, seen = self.problem, obs.truth if self._truth else obs
+        visible = problem.parameters if self._truth else interface_of(problem).visible
+        shown = {p.name: seen[p.name] for p in visible if p.name in seen}
+        start = self._params.get("t", 0.0)
+        if hasattr(obs, "elapsed"):
+            kept = self._design[0]["t"] if self._design else start
+            start = obs["t"] - obs.elapsed * obs.problem.horizon
+            shown["t"] = start = kept if abs(start - kept) < 1e-6 * problem.dt else start
+        needs_clock = self._sensed or not self._recipe.forever
+        if needs_clock and not obs.get("t", -np.inf) >= start - 1e-6 * problem.dt:
+            raise InputError(
+                f"The policy needs the time 't' in the observation, from {start:g} on."
             )
-        step = self._step
-        if not (self._sensed or hasattr(obs, "elapsed") or self._recipe.forever):
-            step = round((obs["t"] - self._params.get("t", 0.0)) / problem.dt)
-        model = self._active.model
-        chosen = np.clip(
-            self._active.act(step, seen, self._before), model.lower[:, 0], model.upper[:, 0]
+        step = int((obs["t"] - start) / problem.dt + 1e-6) if needs_clock else 0
+        design = self._designed(shown)
+        model = design.model
+        self._before = np.clip(
+            design.act(step, seen, self._before), model.lower[:, 0], model.upper[:, 0]
         )
-        self._step, self._before = self._step + 1, chosen
-        z = np.concatenate([np.zeros(model.controls.start), chosen])[:, None]
+        z = np.concatenate([np.zeros(model.controls.start), self._before])[:, None]
         return {control.name: model.layout.read(control, z)[0] for control in problem.controls}
 
 
@@ -239,7 +249,7 @@ def design(
     model = model_of(problem)
     if not isinstance(discount, Real) or not 0 < float(discount) <= 1:
         raise InputError(f"`discount` must be above 0 and at most 1, not {discount!r}.")
-    if not is_modal(model):
+    if not has_modal_law(model):
         check_size(problem)
     if about is None or not problem.controls or model.static.any():
         remedy = "For a nonlinear problem give `about`, an instance from `steady`; or use `train`."

@@ -50,6 +50,8 @@ class Horizon:
         self.lower, self.upper = (self.flatten(bound) for bound in (model.lower, model.upper))
         self.size = len(self.lower)
         self.start = self.episode.first
+        if model.is_explicit:
+            self.episode.substep(self.start[model.controls])  # It refuses an unstable step.
         outputs = [
             Output(model.running_cost, EVERY),
             Output(model.final_cost, LAST),

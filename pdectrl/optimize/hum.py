@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq
+from scipy.sparse.linalg import LinearOperator, cg
 
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.kernels.kronecker import along_axes
@@ -28,32 +29,82 @@ _EXACT, _NEAR = 1e-10, 1e-6
 
 
 class _Gramian:
+    """Its rows are the constraints' over `units`, so that each constraint counts the same."""
+
     def __init__(self, horizon: Horizon) -> None:
         self._horizon, self.free = horizon, Trajectory(horizon, np.zeros(horizon.size))
-        self._metric, self.products = Metric(self.free), 0
-        energy, probe = Derivatives(self.free), np.random.default_rng(0).normal(size=horizon.size)
-        probe *= horizon.flatten(self._metric.used[:, None])
-        self._metric.balance(probe, energy.hessp)
-        back = self._metric.solve(energy.hessp(probe))
-        unlike = np.linalg.norm(back - probe * (back @ probe) / (probe @ probe))
-        if energy.gradient.any() or unlike > 1e-6 * np.linalg.norm(back):
+        self._metric, self.products, model = Metric(self.free), 0, horizon.model
+        read = model.running_cost.reads | model.final_cost.reads
+        if (
+            read[model.unknowns].any()
+            or read[model.dynamics.old].any()
+            or Derivatives(self.free).gradient.any()
+        ):
             raise InputError(
                 "HUM does not apply, since the cost is not the controls' energy, such as "
                 f"u**2 * dx, alone. {REMEDY}"
             )
+        self._curvatures = [
+            (
+                o.when,
+                o.function.hessian(horizon.variables).weighted(
+                    o.select(self.free.z), np.ones((1, o.select(self.free.z).shape[1]))
+                ),
+            )
+            for o in horizon.outputs[:2]
+        ]
+        self._is_free = not read[model.controls].any()
+        # A constraint's unit is the size of its target or of the start, or else of what moves it.
+        last, limits = self.free.z[:, -1:].copy(), model.final_limits
+        sizes = []
+        for unknowns in (0.0, self.free.unknowns[:, :1]):
+            last[model.unknowns] = unknowns
+            sizes.append(horizon.value(model.terminal, last) - limits.lower)
+        self.units = np.ones(model.terminal.size)
+        for span in limits.spans.values():
+            size = max(float(np.linalg.norm(rows[span])) for rows in sizes)
+            self.units[span] = size or self._reach(span) or 1.0
+
+    def _reach(self, span: slice) -> float:
+        horizon = self._horizon
+        rows = horizon.value(horizon.model.terminal, self.free.z) - horizon.model.final_limits.lower
+        return float(np.linalg.norm(rows[span], axis=0).max())
 
     def miss(self, trajectory: Trajectory) -> np.ndarray:
-        return (self._horizon.model.final_limits.lower - trajectory.values[-1])[:, 0]
+        return (self._horizon.model.final_limits.lower - trajectory.values[-1])[:, 0] / self.units
+
+    def _energy(self, x: np.ndarray) -> np.ndarray:
+        horizon = self._horizon
+        rows, slopes = np.zeros((2, horizon.variables.stop, horizon.count))
+        horizon.spread(None, horizon.controls(x, before=0.0), rows)
+        for when, curvature in self._curvatures:
+            slopes[:, when] += curvature.times(np.ascontiguousarray(rows[:, when]))
+        return horizon.collect(slopes)
 
     def control(self, multipliers: np.ndarray) -> np.ndarray:
         slopes = np.zeros((self._horizon.variables.stop, self._horizon.count))
-        slopes[:, -1:] = self.free.jacobians[-1].times(multipliers.reshape(-1, 1), transpose=True)
-        return self._metric.solve(self.free.pull_back(slopes)[0])
+        weights = (multipliers / self.units).reshape(-1, 1)
+        slopes[:, -1:] = self.free.jacobians[-1].times(weights, transpose=True)
+        right = self.free.pull_back(slopes)[0]
+        if self._is_free:
+            return self._metric.solve(right)
+        # The metric is the energy or close to it, so this takes an iteration or two.
+        R, M = (
+            LinearOperator((len(right),) * 2, f, dtype=float)
+            for f in (self._energy, self._metric.solve)
+        )
+        with np.errstate(all="ignore"):
+            x, failed = cg(R, right, rtol=1e-12, maxiter=500, M=M)
+        if failed or not np.isfinite(x).all():
+            raise InputError(
+                f"HUM does not apply, since some control that acts costs nothing. {REMEDY}"
+            )
+        return x
 
     def __call__(self, multipliers: np.ndarray) -> np.ndarray:
         self.products += 1
         change = self.free.tangent(self.control(multipliers))
-        return self.free.jacobians[-1].times(change[:, -1:].copy())[:, 0]
+        return self.free.jacobians[-1].times(change[:, -1:].copy())[:, 0] / self.units
 
 
 def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
@@ -73,23 +124,25 @@ def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
     gramian = _Gramian(horizon)
     miss = gramian.miss(gramian.free)
     size = float(np.linalg.norm(miss))
-    best, reached = gramian.free, float(size > 0)
+    # A miss that the equations amplify is no measure of what is near.
+    best, reached, near = gramian.free, 0.0, min(size, 1.0)
     attempts: list[Callable[..., np.ndarray]] = (
         [_by_modes]
         if model.is_tensor and tolerance is None and len(miss) == model.unknowns.stop
         else []
     )
-    for attempt in [*attempts, _by_lanczos] if size else ():
-        multipliers = attempt(gramian, miss, tolerance, limit)
+    for attempt in [*attempts, _by_lanczos] if size > 1e-13 else ():
+        multipliers = attempt(gramian, miss, tolerance, near / size, limit)
         best = Trajectory(horizon, gramian.control(multipliers))
-        if (reached := float(np.linalg.norm(gramian.miss(best))) / size) <= _EXACT:
+        if (reached := float(np.linalg.norm(gramian.miss(best))) / near) <= _EXACT:
             break
     result = best.result(method="hum", iterations=gramian.products)
     if not reached <= 1.01 * (tolerance or _NEAR):
         raise ConvergenceError(
             f"The target is out of reach: the nearest state found misses it by {reached:.1e} of "
             "the miss with no control. Pass a larger `tolerance`, or make the miss a final cost "
-            "and use method='adjoint'. `controllability` names the modes that no control moves.",
+            "and use method='adjoint'. `controllability` names the modes that no control moves. "
+            "If the equations are unstable, use method='direct'.",
             result,
         )
     return result
@@ -108,9 +161,9 @@ def _by_modes(gramian: _Gramian, miss: np.ndarray, *_: object) -> np.ndarray:
 
 
 def _by_lanczos(
-    gramian: _Gramian, miss: np.ndarray, tolerance: float | None, limit: int
+    gramian: _Gramian, miss: np.ndarray, tolerance: float | None, part: float, limit: int
 ) -> np.ndarray:
-    """Solves (G + shift) p = miss, with the largest shift that meets the tolerance."""
+    """Solves (G + shift) p = miss, with the largest shift that meets `part` of the tolerance."""
     size, steps = np.linalg.norm(miss), min(limit, len(miss))
     basis, diagonal = [miss / size], []
     beside: list[float] = []
@@ -124,9 +177,11 @@ def _by_lanczos(
             spent = count == steps or length <= 1e-15 * max(diagonal)
             if spent or count < 20 or count % 5 == 0:
                 small = _Projected(np.array(diagonal), np.array(beside), length)
-                aim = tolerance or (_EXACT if small.inside(small.floor) < _EXACT else _NEAR)
-                shift = small.shift(aim) if aim > _EXACT else small.floor
-                if spent or small.outside(shift) <= max(1e-3 * small.inside(shift), _EXACT / 10):
+                exact = not tolerance and small.inside(small.floor) < _EXACT * part
+                shift = small.floor if exact else small.shift((tolerance or _NEAR) * part)
+                if spent or small.outside(shift) <= max(
+                    1e-3 * small.inside(shift), _EXACT * part / 10
+                ):
                     break
             basis.append(vector / length)
             beside.append(length)

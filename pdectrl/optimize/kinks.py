@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -67,6 +68,13 @@ def solve_with_kinks(method: Method, horizon: Horizon, guess: Guess, settings: S
     problem, instance = horizon.model.problem, horizon.episode.instances[0]
     rounded, crossing = problem.derived(_rounded)
     radii, iterations, before = dict.fromkeys(crossing, 1.0), 0, np.inf
+    # A few iterations show the sizes, so that the first radii do not depend on the units.
+    near = Horizon(model_of(rounded), {**instance, **radii})
+    try:
+        found = method(near, guess, replace(settings, max_iterations=3))
+    except ConvergenceError as error:
+        found = error.result
+    radii = {name: abs(found[value]).max() or 1.0 for name, value in crossing.items()}
     for stage in range(20):
         near = Horizon(model_of(rounded), {**instance, **radii})
         found = method(near, guess, settings)

@@ -151,15 +151,27 @@ def stationary(stage: Stage, discount: float) -> Law:
                     linear > 0, -2 * constant / (linear + root), (root - linear) / (2 * square)
                 )
             )
-    else:
-        value = _doubled(stage, discount)
-    # One improvement gives the offset too, and polishes the gain.
-    function = evaluated(
-        stage, QFunction.of(stage, value, 0.0 * stage.q, discount).greedy(), discount
+        return _polished(stage, value, discount, 1)
+    # Doubling leaves a mode that the cost does not see as it is. If it is conserved, a trace of
+    # discount makes it stable. If it grows, a small price on every state gives a first stable law.
+    price = 1e-6 * (
+        abs(stage.Q).max(initial=0.0) or abs(stage.R).max() / (abs(stage.B).max() or 1.0) ** 2
     )
-    if function is None:
-        raise ConvergenceError(_UNREACHABLE)
-    return function.greedy()
+    priced = replace(stage, Q=stage.Q + price * np.eye(len(stage.Q)))
+    for first, factor, rounds in ((stage, 1.0, 1), (stage, 1 - 1e-9, 1), (priced, 1.0, 8)):
+        with suppress(ConvergenceError):
+            return _polished(stage, _doubled(first, discount * factor), discount * factor, rounds)
+    raise ConvergenceError(_UNREACHABLE)
+
+
+def _polished(stage: Stage, value: Any, discount: float, rounds: int) -> Law:
+    """Improving the greedy law of a value gives its offset too."""
+    law = QFunction.of(stage, value, 0.0 * stage.q, discount).greedy()
+    for _ in range(rounds):
+        if (function := evaluated(stage, law, discount)) is None:
+            raise ConvergenceError(_UNREACHABLE)
+        law = function.greedy()
+    return law
 
 
 def _doubled(stage: Stage, discount: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from pdectrl.errors import InputError
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
-from pdectrl.model.modes import is_modal
+from pdectrl.model.modes import has_modal_law
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import run
 from pdectrl.optimize.feedback import LinearFeedback, Recipe, require_linear_quadratic
@@ -30,7 +30,7 @@ def solve_riccati(problem: Problem, instance: Instance) -> Result:
         raise InputError(
             f"The Riccati method does not apply, since there are constraints. {REMEDY}"
         )
-    if not isinstance(problem.mesh, Cube) or not is_modal(model_of(problem)):
+    if not isinstance(problem.mesh, Cube) or not has_modal_law(model_of(problem)):
         check_size(problem, problem.steps)
     model = model_of(problem)
     require_unbounded(model, "The Riccati method")

@@ -11,7 +11,7 @@ from typing import Any
 from pdectrl.errors import ConvergenceError, InputError, StepError
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list
-from pdectrl.model.modes import is_modal
+from pdectrl.model.modes import has_modal_law
 from pdectrl.model.result import Result
 from pdectrl.optimize.adjoint import solve_adjoint
 from pdectrl.optimize.direct import solve_direct
@@ -47,22 +47,23 @@ class Request:
 
 def _auto(request: Request) -> Result:
     model, problem = model_of(request.problem), request.problem
-    if is_modal(model) and problem.controls and not model.is_bounded:
+    if has_modal_law(model) and problem.controls and not model.is_bounded:
         return METHODS["riccati"](request)
     if model.is_tensor and problem.constraints and request.tolerance is None:
-        with suppress(InputError):
+        with suppress(InputError, ConvergenceError):
             return METHODS["hum"](request)
+    count, width = problem.steps * problem.substeps, model.current.stop
     # IPOPT is the faster with constraints, while its matrix is narrow enough to factorize.
-    count = problem.steps * problem.substeps
-    if problem.constraints and (model.current.stop <= 400 or count == 1) and not model.is_tensor:
-        return METHODS["direct"](request)
+    narrow = (width <= 400 or count == 1) and not (model.is_tensor or model.simulator)
+    first, second = ("direct", "adjoint")[:: 1 if problem.constraints and narrow else -1]
     try:
-        return METHODS["adjoint"](request)
+        return METHODS[first](request)
     except (ConvergenceError, StepError):
-        # An unstable plant defeats shooting, but not a method that holds the states too.
-        if model.current.stop * count > _DIRECT_LIMIT:
-            raise
-    return METHODS["direct"](request)
+        # Each has its weakness: an unstable plant defeats the adjoint method, for one.
+        if second == "adjoint" or width * count <= _DIRECT_LIMIT:
+            with suppress(ConvergenceError, StepError):
+                return METHODS[second](request)
+        raise
 
 
 METHODS: dict[str, Callable[[Request], Result]] = {

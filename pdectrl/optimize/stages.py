@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.assembly.projection import solve_mass
 from pdectrl.errors import InputError
 from pdectrl.forms.constraint import Constraint
+from pdectrl.forms.measures import dx
+from pdectrl.forms.operators import inner
+from pdectrl.forms.symbols import Coarse, Data
 from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
 from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.problem import Problem
+from pdectrl.shaped import Shaped
 
 _LARGEST, _BYTES = 6000, 4e9
 
@@ -42,7 +47,7 @@ class Stage:
 def check_size(problem: Problem, stages: int = 1) -> None:
     """Before anything is assembled."""
     states, controls = (sum(v.size for v in group) for group in (problem.states, problem.controls))
-    size = 8 * (24 * (states + controls) ** 2 + stages * states * controls)
+    size = 8 * ((20 + 4 * problem.substeps) * (states + controls) ** 2 + stages * states * controls)
     if states + controls > _LARGEST or size > _BYTES:
         raise InputError(
             f"This needs dense matrices for {states:,} states and {controls:,} controls, about "
@@ -51,9 +56,22 @@ def check_size(problem: Problem, stages: int = 1) -> None:
         )
 
 
+def differentiable(sensor: Any) -> Any:
+    """A sensor that is a coarse part becomes integrals, which the model can differentiate."""
+    part = getattr(sensor, "variable", None)
+    if not isinstance(part, Coarse) or part.symbol() != sensor:
+        return sensor
+    fine: Any = part.of.space
+    weights = solve_mass(fine, part.truncated(np.eye(fine.size)).T.copy())
+    return Shaped([inner(part.of.symbol(), Data(column, fine)) * dx for column in weights.T])
+
+
 def with_sensors_as_rows(problem: Problem) -> Problem:
     """The model differentiates constraints, so let each sensor stand as one."""
-    rows = [Constraint(name, sensor, upper=0) for name, sensor in (problem.sensors or {}).items()]
+    rows = [
+        Constraint(name, differentiable(sensor), upper=0)
+        for name, sensor in (problem.sensors or {}).items()
+    ]
     return problem.replace(constraints=rows) if rows or problem.constraints else problem
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +16,7 @@ from pdectrl.errors import InputError, StepError
 from pdectrl.model.drivers import driver_of
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list, draw, draw_noise, generator
+from pdectrl.model.interface import varying_parameters
 from pdectrl.model.simulate import run
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem, unknown
@@ -28,6 +31,8 @@ class Score:
     violations: np.ndarray
     optimal: np.ndarray | None
     reads_truth: bool
+    training_seconds: float | None
+    acting_seconds: float  # for one step of one instance
 
     @property
     def gap(self) -> float | None:
@@ -72,26 +77,63 @@ class Report(Mapping[str, Score]):
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __repr__(self) -> str:
-        rows = [
-            [f"{len(self.instances)} instances", "mean cost", "gap", "95% interval", "violation"]
-        ]
-        for name, score in self.scores.items():
-            gap = "" if score.gap is None else f"{score.gap:.2%}"
-            interval = "{:.2%} to {:.2%}".format(*score.interval) if score.interval else ""
-            label = f"{name} (reads the truth)" if score.reads_truth else str(name)
-            rows.append(
-                [label, f"{score.costs.mean():.6g}", gap, interval, f"{score.violations.max():.3g}"]
-            )
-        shown = [0, 1] + [4] * bool(self.problem.constraints)
-        if self.optimal is not None:
-            rows.append(["optimum", f"{self.optimal.mean():.6g}", "", "", ""])
-            shown[2:2] = [2, 3]
-        widths = [max(len(row[k]) for row in rows) for k in range(5)]
-        lines = (
-            [row[0].ljust(widths[0]), *(row[k].rjust(widths[k]) for k in shown[1:])] for row in rows
+    @property
+    def notes(self) -> list[str]:
+        """What to bear in mind about the optimum."""
+        problem, model = self.problem, model_of(self.problem)
+        notes: list[str] = []
+        if self.optimal is None:
+            return notes
+        linear = all(
+            f.degree(slice(0, model.earlier.stop)) <= 1 for f in (model.path, model.terminal)
         )
-        return "\n".join("  ".join(line).rstrip() for line in lines)
+        if not (model.is_linear_quadratic and linear):
+            notes.append("The optimum is local: the problem is not linear with a quadratic cost.")
+        sensors = problem.sensors
+        unseen = [p.name for p in varying_parameters(problem) if p.hidden]
+        unseen += [
+            s.name
+            for s in problem.states
+            if sensors is not None and sensors.get(s.name) != s.symbol()
+        ]
+        if unseen:
+            notes.append(f"The optimum knows {sorted(unseen)}, which a policy does not observe.")
+        if any(parameter.each_step for parameter in problem.parameters):
+            notes.append("The optimum is that of the problem without its noise.")
+        return notes
+
+    def __repr__(self) -> str:
+        scores = self.scores.values()
+        names = [
+            f"{name}" + " (reads the truth)" * s.reads_truth for name, s in self.scores.items()
+        ]
+        columns = {
+            f"{len(self.instances)} instances": names,
+            "mean cost": [f"{s.costs.mean():.6g}" for s in scores],
+        }
+        if self.optimal is not None:
+            columns["gap"] = [f"{s.gap:.2%}" for s in scores]
+            columns["95% interval"] = [
+                "{:.2%} to {:.2%}".format(*s.interval) if s.interval else "" for s in scores
+            ]
+            names.append("optimum")
+            columns["mean cost"].append(f"{self.optimal.mean():.6g}")
+        if self.problem.constraints:
+            columns["violation"] = [f"{s.violations.max():.3g}" for s in scores]
+        if any(s.training_seconds for s in scores):
+            columns["to train"] = [
+                f"{s.training_seconds:.3g} s" if s.training_seconds else "" for s in scores
+            ]
+        columns["to act"] = [f"{1e3 * s.acting_seconds:.2g} ms" for s in scores]
+        table = list(
+            zip_longest(*([title, *cells] for title, cells in columns.items()), fillvalue="")
+        )
+        first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
+        lines = [
+            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip()
+            for row in table
+        ]
+        return "\n".join([*lines, *self.notes])
 
 
 def compare(
@@ -112,30 +154,48 @@ def compare(
     if isinstance(instances, Integral) and int(instances) > 0:
         instances = draw(problem, rng, int(instances))
     instances = as_list(instances)
-    noise, runs = draw_noise(model, instances, rng), {}
+    noise, scores = draw_noise(model, instances, rng), {}
     keep = None if any("t" in instance for instance in instances) else [problem.horizon]
     for name, policy in policies.items():
-        driver = driver_of(policy)
+        timed = _Timed(driver_of(policy))
         try:
-            results = run(model, driver, instances, noise, keep)
+            results = run(model, timed, instances, noise, keep)
         except StepError as error:
             raise StepError(f"Policy {name!r} failed. {error}") from None
-        worst = np.array([max(result.violations.values(), default=0.0) for result in results])
-        runs[name] = (
+        scores[name] = Score(
             np.array([result.cost for result in results]),
-            worst,
-            driver.read_truth,
+            np.array([max(result.violations.values(), default=0.0) for result in results]),
+            None,
+            timed.driver.read_truth,
+            getattr(policy, "training_seconds", None),
+            timed.seconds / (len(instances) * problem.steps),
         )
-    optimal = _optima(problem, instances) if optimum else None
-    for name, (costs, worst, _) in runs.items() if optimal is not None and noise is None else ():
-        assert optimal is not None
+    if not optimum:
+        return Report(problem, instances, None, scores)
+    optimal = _optima(problem, instances)
+    for name, score in scores.items() if noise is None else ():
         # A policy that does better shows that the optimum was a local one, and the way to a lower.
-        for k in np.flatnonzero((costs < optimal - 1e-6 * abs(optimal)) & (worst == 0)):
-            optimal[k] = min(costs[k], solve(problem, "auto", instances[k], policies[name]).cost)
-    scores = {
-        name: Score(costs, worst, optimal, truth) for name, (costs, worst, truth) in runs.items()
-    }
-    return Report(problem, instances, optimal, scores)
+        better = (score.costs < optimal - 1e-6 * abs(optimal)) & (score.violations == 0)
+        for k in np.flatnonzero(better):
+            optimal[k] = min(
+                score.costs[k], solve(problem, "auto", instances[k], policies[name]).cost
+            )
+    return Report(
+        problem, instances, optimal, {k: replace(s, optimal=optimal) for k, s in scores.items()}
+    )
+
+
+class _Timed:
+    """A driver that counts the time it takes."""
+
+    def __init__(self, driver: Any) -> None:
+        self.driver, self.batched, self.seconds = driver, driver.batched, 0.0
+
+    def __call__(self, episode: Any) -> np.ndarray:
+        started = time.perf_counter()
+        controls = self.driver(episode)
+        self.seconds += time.perf_counter() - started
+        return controls
 
 
 def _optima(problem: Problem, instances: Sequence[Instance]) -> np.ndarray:

@@ -1,0 +1,254 @@
+"""Fits parameters to measured trajectories, through the adjoint."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+
+from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.forms import values
+from pdectrl.forms.constraint import Constraint
+from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
+from pdectrl.forms.measures import dx
+from pdectrl.forms.operators import grad, inner
+from pdectrl.forms.symbols import ControlVariable, Data, ParameterVariable, StateVariable
+from pdectrl.model.episode import Episode, model_of
+from pdectrl.model.result import Result
+from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.descent import Descent, Stalled
+from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.metric import Metric
+from pdectrl.optimize.settings import guess_of
+from pdectrl.problem import Problem, unknown
+from pdectrl.progress import progress
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`measured` has rows for some states or sensors, one for each time from the start on.
+
+    NaN marks a missing value. `controls` and `params` are as for `simulate`.
+    """
+
+    measured: Mapping[str, Any]
+    controls: Any = None
+    params: Mapping[str, Any] | None = None
+
+
+def identify(
+    problem: Problem,
+    names: str | Sequence[str],
+    experiments: Any,
+    *,
+    smoothing: float = 0.0,
+    tolerance: float = 1e-8,
+) -> dict[str, Any]:
+    """The values of the named parameters that best explain the experiments, as an instance.
+
+    An experiment may also be a result, whose sensors count as measured. The search starts from the
+    declared values, within the priors' ranges. Each name's misfit is relative to its own spread.
+    `smoothing` weighs the squared gradient of a field's change against that.
+    """
+    model, names = model_of(problem), [names] if isinstance(names, str) else list(names)
+    fixed = [p.name for p in problem.parameters if not p.each_step]
+    for name in set(names) - {*fixed} if names else [""]:
+        raise InputError(unknown(name, fixed, "parameter"))
+    if model.simulator or model.static.any():
+        raise InputError(
+            "identify needs a weak form without static controls. Declare them as parameters."
+        )
+    listed = experiments if isinstance(experiments, list | tuple) else [experiments]
+    listed = [_experiment(problem, each, names) for each in listed]
+    given, observed = (
+        Episode(model, [{}], started=False).given,
+        sorted({k for e in listed for k in e.measured}),
+    )
+    first = {name: model.layout.read(problem.variables[name], given)[0] for name in names}
+    fitting = model_of(_fitting(problem, first, observed, smoothing))
+    horizons = [Horizon(fitting, {**first, **(experiment.params or {})}) for experiment in listed]
+    targets = _targets(horizons[0], listed)
+    starts = [guess_of(h, _controls(problem, e)).x for h, e in zip(horizons, listed, strict=True)]
+    free = horizons[0].flatten(horizons[0].static[:, None])
+    misfit = _Misfit(
+        [Trajectory(h, x) for h, x in zip(horizons, starts, strict=True)], targets, free
+    )
+    lower, upper = (
+        np.where(free, bound, misfit.x) for bound in (horizons[0].lower, horizons[0].upper)
+    )
+    metric = Metric(misfit.trajectories[0])
+    metric.balance(misfit.gradient, misfit.hessp)
+    with progress("identify") as bar, np.errstate(all="ignore"):
+        # Data that a field can match exactly would be chased for ever, so a tiny misfit is enough.
+        descent = Descent(metric, lower, upper, False, lambda _: bar.update(), negligible=1e-6)
+        try:
+            descent.minimize(misfit, tolerance, 500)
+        except Stalled as stalled:
+            raise ConvergenceError(
+                f"The fit did not converge: {stalled}. Try some `smoothing`."
+            ) from None
+    best = descent.point.trajectories[0]  # type: ignore[attr-defined]
+    return {
+        name: fitting.layout.read(fitting.problem.variables[name], best.z[:, :1])[0]
+        for name in names
+    }
+
+
+def _experiment(problem: Problem, given: Any, names: list[str]) -> Experiment:
+    if isinstance(given, Result):
+        sensors = problem.sensors or [state.name for state in problem.states]
+        params = {k: v for k, v in given.params.items() if k not in names}
+        return Experiment({name: given[name] for name in sensors}, given, params)
+    if (
+        not isinstance(given, Experiment)
+        or not given.measured
+        or set(given.params or ()) & {*names}
+    ):
+        raise InputError(
+            "Give each experiment as a result, or as Experiment({'sensor': rows}, controls, "
+            "params) whose params leave out the names to fit."
+        )
+    return given
+
+
+def _controls(problem: Problem, experiment: Experiment) -> Any:
+    controls = experiment.controls
+    return (
+        {c.name: controls[c.name] for c in problem.controls}
+        if isinstance(controls, Result)
+        else controls
+    )
+
+
+def _fitting(
+    problem: Problem, first: dict[str, Any], observed: list[str], smoothing: float
+) -> Problem:
+    """The parameters become static controls, and what was measured becomes constraint rows."""
+    new: dict[Variable, Variable] = {}
+
+    def rewritten(value: Any) -> Any:
+        if not values.is_symbolic(value):
+            return value
+        return value.xreplace(
+            {v: Leaf(renewed(v.variable), v.component, v.axes, v.role) for v in leaves_in(value)}
+        )
+
+    def renewed(variable: Variable) -> Variable:
+        if variable not in new:
+            new[variable] = variable
+            if isinstance(variable, ParameterVariable) and variable.name in first:
+                support = getattr(variable.prior, "support", lambda: (-np.inf, np.inf))()
+                lower, upper = (
+                    np.broadcast_to(np.asarray(end, float), variable.size) for end in support
+                )
+                settings: dict[str, Any] = {
+                    "lower": lower,
+                    "upper": upper,
+                    "scale": None,
+                    "on": None,
+                    "static": True,
+                }
+                new[variable] = ControlVariable(
+                    variable.name, variable.space, variable.shape, **settings
+                )
+            elif isinstance(variable, StateVariable):
+                conditions = tuple(
+                    (group, tuple(map(rewritten, parts))) for group, parts in variable.dirichlet
+                )
+                changes = {"initial": rewritten(variable.initial), "dirichlet": conditions}
+                new[variable] = replace(variable, identity=uuid.uuid4().hex, **changes)
+            elif values.is_symbolic(value := getattr(variable, "value", None)) and any(
+                held.name in first for held in variables_in(value)
+            ):
+                raise InputError(f"The value of {variable.name!r} holds a name to fit. Inline it.")
+        return new[variable]
+
+    known = {state.name: state.symbol() for state in problem.states} | dict(problem.sensors or {})
+    for name in set(observed) - known.keys():
+        raise InputError(unknown(name, known, "state or sensor"))
+    cost = sympy.S.Zero
+    for name, value in first.items() if smoothing else ():
+        if (variable := problem.variables[name]).space:
+            change = rewritten(variable.symbol()) - Data(value, variable.space)
+            cost += smoothing * inner(grad(change), grad(change)) * dx
+    return problem.replace(
+        form=rewritten(problem.form),
+        running_cost=0,
+        final_cost=cost,
+        constraints=[Constraint(name, rewritten(known[name]), upper=0) for name in observed],
+        sensors={name: rewritten(problem[name]) for name in problem.variables},
+        prior=None,
+        continuing=False,
+    )
+
+
+def _targets(
+    horizon: Horizon, experiments: list[Experiment]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each experiment the measured rows and their weights, as [row, substep]."""
+    model, problem = horizon.model, horizon.model.problem
+    tables = np.full((len(experiments), model.path.size, horizon.count), np.nan)
+    for table, experiment in zip(tables, experiments, strict=True):
+        for name, given in experiment.measured.items():
+            span = model.path_limits.spans[name]
+            shape = (problem.steps + 1, span.stop - span.start)
+            rows = np.asarray(given, float)
+            if (
+                rows.shape not in (shape, shape[:1] if shape[1] == 1 else shape)
+                or np.isinf(rows).any()
+            ):
+                raise InputError(
+                    f"The measurements of {name!r} have the shape {rows.shape}. Give {shape}: a "
+                    "row for the start and one for each step, with NaN where a value is missing."
+                )
+            table[span, problem.substeps - 1 :: problem.substeps] = rows.reshape(shape)[1:].T
+    weights = np.isfinite(tables) * 1.0
+    for name, span in model.path_limits.spans.items():
+        if not len(seen := tables[:, span][weights[:, span] > 0]):
+            raise InputError(f"{name!r} has no measured value after the start. Leave it out.")
+        weights[:, span] /= len(seen) * (seen.var() or (seen**2).mean() or 1.0)
+    return list(zip(np.nan_to_num(tables), weights, strict=True))
+
+
+class _Misfit:
+    """The sum over the experiments. They share the entries `free` of x, and keep their others."""
+
+    def __init__(self, trajectories: list[Trajectory], targets: list, free: np.ndarray) -> None:
+        self.trajectories, self._targets, self._free, self.x = (
+            trajectories,
+            targets,
+            free,
+            trajectories[0].x,
+        )
+        pairs = zip(trajectories, targets, strict=True)
+        self._errors = [(each.values[2] - rows, weights) for each, (rows, weights) in pairs]
+        self.value = trajectories[0].cost + sum(float((w * e**2).sum()) for e, w in self._errors)
+
+    @cached_property
+    def _derivatives(self) -> list[Derivatives]:
+        return [
+            Derivatives(
+                each,
+                [0 * each.values[0], np.full((1, 1), float(k == 0)), 2 * w * e],
+                [None, None, 2 * w],
+            )
+            for k, (each, (e, w)) in enumerate(zip(self.trajectories, self._errors, strict=True))
+        ]
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return self._free * sum(each.gradient for each in self._derivatives)
+
+    def hessp(self, direction: np.ndarray) -> np.ndarray:
+        return self._free * sum(each.hessp(direction * self._free) for each in self._derivatives)
+
+    def at(self, x: np.ndarray) -> _Misfit:
+        moved = [
+            Trajectory(each.horizon, np.where(self._free, x, each.x)) for each in self.trajectories
+        ]
+        return _Misfit(moved, self._targets, self._free)
