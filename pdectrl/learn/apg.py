@@ -18,9 +18,7 @@ def train_apg(session: Session, learning_rate: float | None = None, episodes: in
     problem = session.problem
     actor = first_actor(session, detailed=True)
     wide = len(actor.basis) > 8
-    optimizer, scale = optimizer_of(
-        actor, learning_rate or (1e-3 if wide or session.start else 3e-3)
-    )
+    optimizer, scale = optimizer_of(actor, learning_rate or (2e-3 if session.start else 5e-3))
     each = episodes * problem.steps
     session.begin(1000 * each, (900 if wide else 600) / episodes, passes=2.5)
     waiting: list = []

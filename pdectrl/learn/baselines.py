@@ -42,10 +42,10 @@ def train_ppo(session: Session, **options: Any) -> None:
         "gamma": _discount(session),
         # Bootstrapping from the value network biases the policy by more than it saves in variance.
         "gae_lambda": 0.95 if problem.continuing else 1.0,
-        "learning_rate": lambda _: (1e-3 if warm else 3e-3) * session.rate,
+        "learning_rate": lambda _: (1e-3 if warm or len(actor.local) else 3e-3) * session.rate,
         "device": "cpu",
     } | options
-    settings["policy_kwargs"] = {"log_std_init": -2.0 if warm or len(actor.local) else -1.0} | (
+    settings["policy_kwargs"] = {"log_std_init": -2.0 if warm else -1.0} | (
         options.get("policy_kwargs") or {}
     )
     wrapped = _Training(session, actor, count)
@@ -53,6 +53,9 @@ def train_ppo(session: Session, **options: Any) -> None:
     agent = PPO("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)
     policy = agent.policy
     layers = [policy.pi_features_extractor, *policy.mlp_extractor.policy_net, policy.action_net]
+    if len(actor.local) and not agent.use_sde:
+        # Noise in a field costs at once, while a gain shows its worth only if it varies widely.
+        policy.log_std.data[: len(actor.basis)] -= 2.0
     if warm:
         _copy_weights(actor, layers)
     _learn(session, agent, extra, lambda: _network(actor, layers, env))
@@ -69,20 +72,18 @@ def train_sac(session: Session, **options: Any) -> None:
     settings: dict[str, Any] = {
         "learning_rate": lambda _: 2e-3 * max(session.rate, 0.02),
         "learning_starts": min(session.total // 10, 4 * count * session.problem.steps),
-        "buffer_size": 200_000,
+        "buffer_size": max(10_000, 4 * count * session.problem.steps),
         "gamma": _discount(session),
-        "n_steps": 5,
-        "tau": 0.02,
+        "n_steps": 3,
+        "tau": 0.05,
         "gradient_steps": 4,
         "ent_coef": "auto_0.01",
-        "target_entropy": -1.5 * actor.outputs,
+        "target_entropy": -1.0 * actor.outputs,
         "device": "cpu",
     } | options
     network = {"net_arch": [64, 64], "activation_fn": torch.nn.SiLU}
     settings["policy_kwargs"] = network | (options.get("policy_kwargs") or {})
-    env = _Training(
-        session, actor, count, reward_scale=10 / (abs(session.pilot.costs).mean() or 1.0)
-    )
+    env = _Training(session, actor, count, compressed=True)
     agent = SAC("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)
     layers = [
         agent.actor.features_extractor,
@@ -124,7 +125,12 @@ def _learn(
 
 def _kept(layers: list) -> list:
     """A feature extractor that only flattens does nothing to a batch of vectors."""
-    return [layer for layer in layers if type(layer).__name__ != "FlattenExtractor"]
+    flat = (
+        part
+        for layer in layers
+        for part in (layer if isinstance(layer, torch.nn.Sequential) else [layer])
+    )
+    return [layer for layer in flat if type(layer).__name__ != "FlattenExtractor"]
 
 
 def _copy_weights(actor: Actor, layers: list) -> None:
@@ -150,12 +156,12 @@ class _Training(VecEnvWrapper):
     """Features for observations, a basis for actions, and penalties in the reward."""
 
     def __init__(
-        self, session: Session, actor: Actor, count: int, reward_scale: float = 1.0
+        self, session: Session, actor: Actor, count: int, compressed: bool = False
     ) -> None:
         self._env = VecEnv(session.problem, count, tolerant=True)
         seen = gymnasium.spaces.Box(-np.inf, np.inf, (len(actor.shift),), np.float32)
         super().__init__(self._env, seen, gymnasium.spaces.Box(-1, 1, (actor.outputs,), np.float32))
-        self._session, self._actor, self._reward_scale = session, actor, reward_scale
+        self._session, self._actor, self._compressed = session, actor, compressed
 
     def _features(self, seen: np.ndarray, anew: bool = False) -> np.ndarray:
         self._now = torch.from_numpy(seen)
@@ -185,13 +191,16 @@ class _Training(VecEnvWrapper):
             - session.ruin * (episode.failed > self._failed)
         )
         self._failed = episode.failed.copy()
+        if self._compressed:
+            # A critic that must fit the costs of poor episodes has no digits left for good ones.
+            rewards = 3 * np.arcsinh(rewards / session.best_size)
         if done[0]:
             last = self._features(np.array([info["terminal_observation"] for info in infos]))
             for info, features in zip(infos, last, strict=True):
                 info["terminal_observation"] = features
         return (
             self._features(seen, anew=done[0]),
-            (rewards * self._reward_scale).clip(-1e30),
+            rewards.clip(-1e30),
             done,
             infos,
         )

@@ -148,6 +148,12 @@ class Session:
         return cost, excess
 
     @property
+    def best_size(self) -> float:
+        """Of the best mean cost so far."""
+        size = float(abs(self.pilot.costs).mean()) or 1.0
+        return max(abs(self._best[0][1]), 1e-4 * size) if self._best else size
+
+    @property
     def has_policy(self) -> bool:
         return self._best is not None
 

@@ -185,8 +185,8 @@ class Derivatives:
             horizon.outputs, trajectory.jacobians, weights, strict=True
         ):
             _add(slopes, output.when, jacobian, weight, transpose=True)
-        self.gradient, multipliers, self._start_multipliers = trajectory.pull_back(slopes)
-        self._multipliers = multipliers.copy()
+        self.gradient, multipliers, self.start_multipliers = trajectory.pull_back(slopes)
+        self.multipliers = multipliers.copy()
 
     @cached_property
     def _hessians(self) -> list[tuple[slice, Matrices]]:
@@ -194,7 +194,7 @@ class Derivatives:
         parts = [
             (o.function, o.when, w) for o, w in zip(horizon.outputs, self._weights, strict=True)
         ]
-        parts.append((horizon.model.dynamics.function, EVERY, self._multipliers))
+        parts.append((horizon.model.dynamics.function, EVERY, self.multipliers))
         return [
             (when, hessian.weighted(np.ascontiguousarray(z[:, when]), weights))
             for function, when, weights in parts
@@ -206,7 +206,7 @@ class Derivatives:
         model = self.trajectory.horizon.model
         assert model.start is not None
         hessian = model.start.function.hessian(model.current)
-        return hessian.weighted(self.trajectory.start, self._start_multipliers)
+        return hessian.weighted(self.trajectory.start, self.start_multipliers)
 
     def hessp(self, direction: np.ndarray) -> np.ndarray:
         trajectory, horizon = self.trajectory, self.trajectory.horizon

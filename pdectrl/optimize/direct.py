@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import ConvergenceError, StepError
+from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Trajectory, first_trajectory
+from pdectrl.optimize.derivatives import Derivatives, Trajectory, first_trajectory
 from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.settings import Guess, Settings
+from pdectrl.optimize.settings import Guess, Settings, guess_of
 from pdectrl.optimize.sizes import (
     Scales,
     Sizes,
@@ -23,6 +24,7 @@ from pdectrl.optimize.sizes import (
     units,
 )
 from pdectrl.optimize.transcription import Transcription
+from pdectrl.problem import Problem
 from pdectrl.progress import progress
 
 # A trajectory that amplifies disturbances more than this is no place to start from.
@@ -53,10 +55,17 @@ class _Attempts:
         model = start.horizon.model
         self._wide = model.space is not None and model.space.mesh.dim > 1
         few = 2 * len(model.lower) < model.unknowns.stop
+        # Two shortcuts, which are dropped if they do not lead to a sound answer.
         self._lifted = self._wide and few and start.horizon.count > 1
+        self._bold = start.horizon.is_quadratic and (
+            model.is_bounded or bool(model.problem.constraints)
+        )
 
-    def run(self, sizes: Sizes, nudge: float = 0.0) -> bool:
-        """`nudge` moves the start at random, by that part of each unknown's size."""
+    def run(self, sizes: Sizes, nudge: float = 0.0, near: bool = False) -> bool:
+        """`nudge` moves the start at random, by that part of each unknown's size.
+
+        If the start is `near` the optimum, its own multipliers are worth starting from.
+        """
         from pdectrl.optimize.ipopt import run_ipopt
 
         start, horizon = self.reached, self.reached.horizon
@@ -64,13 +73,18 @@ class _Attempts:
         unit, rows = units(program, sizes)
         origin = program.start + nudge * unit * np.random.default_rng(0).uniform(-1, 1, len(unit))
         scales = Scales(origin, unit, rows, sizes.cost / program.size)
-        self.outcome = found = run_ipopt(
-            program, scales, self._options(program, scales), self._on_step
-        )
+        options, multipliers = self._options(program, scales), np.zeros(len(rows))
+        if near:
+            derivatives = Derivatives(start)
+            columns = np.hstack([derivatives.start_multipliers, derivatives.multipliers])
+            multipliers[: program.states] = columns.T[program.free]
+            options["warm_start_init_point"] = "yes"
+        self.outcome = found = run_ipopt(program, scales, multipliers, options, self._on_step)
         self.history += found.history[1:]
         self.reached = Trajectory(horizon, found.x, found.unknowns, found.converged)
-        if self._lifted and not (found.converged and _replays(self.reached, sizes)):
-            self.reached, self._lifted = start, False
+        sound = found.converged and (not self._lifted or _replays(self.reached, sizes))
+        if not sound and (self._lifted or self._bold):
+            self.reached, self._lifted, self._bold = start, False, False
             return self.run(sizes, nudge)
         return found.converged
 
@@ -88,7 +102,7 @@ class _Attempts:
             **tolerances,
             **{f"acceptable_{name}": 100 * value for name, value in tolerances.items()},
             "acceptable_iter": 3,
-            "max_iter": min(left, 100) if self._lifted else left,
+            "max_iter": min(left, 100) if self._lifted or self._bold else left,
             "nlp_scaling_method": "none",
             "bound_relax_factor": 1e-12,
             "mu_strategy": "adaptive",
@@ -104,6 +118,9 @@ class _Attempts:
             "jac_d_constant": constant[program.is_linear],
             "hessian_constant": constant[program.horizon.is_quadratic],
         }
+        if self._bold:  # Mehrotra's predictor and corrector, for a quadratic program
+            options |= {"mu_oracle": "probing", "corrector_type": "affine"}
+            options |= {"adaptive_mu_globalization": "never-monotone-mode"}
         if self._lifted:
             # With few controls MUMPS puts off each multiplier's zero pivot, at several times the
             # cost. A tiny pivot avoids that, but ill-conditioned equations may then be left unmet.
@@ -116,10 +133,12 @@ class _Attempts:
 
 
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
-    start, sizes = _start(horizon.assembled(), guess)
+    horizon = horizon.assembled()
+    coarse = _from_fewer_steps(horizon, guess, settings)
+    start, sizes = _start(horizon, coarse or guess)
     with progress("direct") as bar:
         attempts = _Attempts(start, settings, bar.update)
-        converged = attempts.run(sizes)
+        converged = attempts.run(sizes, near=coarse is not None)
         # The tolerance means what it says only in the right units, which the solution reveals.
         for _ in range(3 * converged):
             used, before = sizes, (attempts.reached, attempts.outcome)
@@ -148,6 +167,33 @@ def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     if reason:
         raise ConvergenceError(f"The direct method did not converge: {reason}.", result)
     return result
+
+
+def _from_fewer_steps(horizon: Horizon, guess: Guess, settings: Settings) -> Guess | None:
+    """A large nonlinear program does its first iterations on a quarter of the steps."""
+    model, problem = horizon.model, horizon.model.problem
+    large = problem.steps >= 32 and horizon.count * model.current.stop > 5000
+    interior = model.is_bounded or problem.constraints  # Such a method cannot use a good start.
+    if (
+        not large
+        or interior
+        or horizon.is_quadratic
+        or guess.states
+        or guess.x.any()
+        or model.simulator
+    ):
+        return None
+    with suppress(ConvergenceError, StepError):
+        fewer = Horizon(model_of(problem.derived(_quarter)), horizon.episode.instances[0])
+        found = solve_direct(
+            fewer, guess_of(fewer, None), Settings(1e-4, min(50, settings.max_iterations))
+        )
+        return Guess(guess_of(horizon, found).x, {})
+    return None
+
+
+def _quarter(problem: Problem) -> Problem:
+    return problem.replace(steps=problem.steps // 4)
 
 
 def _start(horizon: Horizon, guess: Guess) -> tuple[Trajectory, Sizes]:

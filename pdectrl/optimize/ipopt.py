@@ -80,7 +80,11 @@ def _sparsity(matrix: Sum) -> casadi.Sparsity:
 
 
 def run_ipopt(
-    program: Transcription, scales: Scales, options: dict[str, Any], on_step: Callable[[], Any]
+    program: Transcription,
+    scales: Scales,
+    multipliers: np.ndarray,
+    options: dict[str, Any],
+    on_step: Callable[[], Any],
 ) -> Outcome:
     n, m, unit = program.size, len(program.low), scales.unit
     first, second = program.jacobian_sum, program.hessian_sum
@@ -133,6 +137,7 @@ def run_ipopt(
     solver = casadi.nlpsol("direct", "ipopt", {"x": x, "f": cost(x), "g": constraints(x)}, settings)
     found = solver(
         x0=0,
+        lam_g0=multipliers * scales.rows / scales.cost,
         lbx=(program.lower - scales.origin) / unit,
         ubx=(program.upper - scales.origin) / unit,
         lbg=program.low / scales.rows,
