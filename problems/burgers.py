@@ -15,20 +15,23 @@ HIGH = np.array([[3, 0.4, 0.15], [0, 0.8, 0.15], [1.6, 0.6, 0.4]])
 EXAMPLE = np.array([[[2, 0.3, 0.1], [-1.5, 0.7, 0.08], [1, 0.5, 0.2]]])
 
 
-def generate(plant: pc.Problem, bumps: np.ndarray) -> tuple[list[dict], np.ndarray]:
-    """Instances, and the force that leads to each one's target."""
+def fields(problem: pc.Problem, bumps: np.ndarray) -> tuple[np.ndarray, object]:
+    """The initial states, and the policy that applies each instance's generating force."""
     height, centre, width = bumps.transpose(2, 1, 0)[..., None]
-    x = plant["y"].space.points[:, 0]
+    x = problem["y"].space.points[:, 0]
     left, right, forces = height * np.exp(-((x - centre) ** 2) / (2 * width**2))
 
     def constant(obs: dict) -> dict:
         return {"a": forces}
 
     constant.batched = True
-    ends = pc.simulate(plant, constant, [{"y": y} for y in left + right], keep=[plant.horizon])
-    return [
-        {"y": y, "target": end["y"][0]} for y, end in zip(left + right, ends, strict=True)
-    ], forces
+    return left + right, constant
+
+
+def generate(plant: pc.Problem, bumps: np.ndarray) -> list[dict]:
+    starts, force = fields(plant, bumps)
+    ends = pc.simulate(plant, force, [{"y": y} for y in starts], keep=[plant.horizon])
+    return [{"y": y, "target": end["y"][0]} for y, end in zip(starts, ends, strict=True)]
 
 
 def family(V: pc.Lagrange, declare: object, steps: int, effort: float, weight: float) -> pc.Problem:
@@ -36,13 +39,13 @@ def family(V: pc.Lagrange, declare: object, steps: int, effort: float, weight: f
     a, settings = pc.Control("a", V, lower=-8, upper=8), {"horizon": steps * DT, "steps": steps}
     walls = 0 if V.degree else None
     plant = pc.Problem(form=declare(pc.State("y", V, dirichlet=walls), a), **settings)
-    (example,), _ = generate(plant, EXAMPLE)
+    (example,) = generate(plant, EXAMPLE)
     y, target = pc.State("y", V, example["y"], walls), pc.Parameter("target", example["target"], V)
     return pc.Problem(
         form=declare(y, a),
         running_cost=effort * a**2 * dx,
         final_cost=weight * (y - target) ** 2 * dx,
-        prior=lambda rng, n: generate(plant, rng.uniform(LOW, HIGH, (n, 3, 3)))[0],
+        prior=lambda rng, n: generate(plant, rng.uniform(LOW, HIGH, (n, 3, 3))),
         **settings,
     )
 

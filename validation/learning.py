@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 import pdectrl as pc
+from pdectrl.problems import burgers
 
 RUNS = """cart_velocity:q_learning cart:ppo cart:sac cart:apg heated_plate:ppo heated_plate:apg heat_sink:apg
 burgers:apg burgers:imitation burgers:ppo burgers_phiflow:apg navier_stokes:apg kuramoto_sivashinsky:apg""".split()
@@ -18,6 +19,11 @@ def rivals(name, problem, instances):
     """What a learner on this problem is measured against, beside the optimum."""
     if name == "kuramoto_sivashinsky":
         return {"LQG": pc.lqr(problem, about={"y": 0.0})}
+    if name == "burgers_phiflow":
+        bumps = np.random.default_rng(7).uniform(burgers.LOW, burgers.HIGH, (len(instances), 3, 3))
+        starts, force = burgers.fields(problem, bumps)
+        assert np.array_equal(starts[0], instances[0]["y"])
+        return {"generating force": force}
     if name == "navier_stokes":
         speeds = np.linspace(-0.5, 0.5, 3)
         constants = {(a, b): {"lid": a, "floor": b} for a in speeds for b in speeds}

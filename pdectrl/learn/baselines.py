@@ -72,7 +72,7 @@ def train_sac(session: Session, **options: Any) -> None:
     settings: dict[str, Any] = {
         "learning_rate": lambda _: 2e-3 * max(session.rate, 0.02),
         "learning_starts": min(session.total // 10, 4 * count * session.problem.steps),
-        "buffer_size": max(10_000, 4 * count * session.problem.steps),
+        "buffer_size": max(40_000, 4 * count * session.problem.steps),
         "gamma": _discount(session),
         "n_steps": 3,
         "tau": 0.05,

@@ -29,7 +29,7 @@ def train_imitation(session: Session, rounds: int = 6, updates: int | None = Non
     actor = first_actor(session, detailed=True)
     wide = len(actor.basis) > 8
     session.steps = session.steps or int(
-        min(5000 if wide else 1000, 2e8 / _work(session)) * problem.steps
+        min(1500 if wide else 500, 2e8 / _work(session)) * problem.steps
     )
     session.begin(session.steps, 0.0)
     tails: dict[int, Problem] = {0: problem}

@@ -23,7 +23,7 @@ from pdectrl.problem import Problem
 # A policy keeps a constraint if it exceeds it by less than this part of the constraint's range.
 _KEPT = 3e-3
 # Left to itself, training takes about this many CPU seconds at most, by an estimate of the work.
-_SECONDS = 400
+_SECONDS = 300
 _CHECKS = 40
 
 

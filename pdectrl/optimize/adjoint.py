@@ -36,8 +36,10 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
             bar.set_postfix(cost=history[-1], refresh=False)
             bar.update()
 
+        quadratic = horizon.is_quadratic and not start.penalties
+        # Simulators interpolate and limit, so their optimum often lies on a kink.
         descent = Descent(
-            metric, lower, upper, horizon.is_quadratic and not start.penalties, on_step
+            metric, lower, upper, quadratic, on_step, rough=1e-3 * bool(horizon.model.simulator)
         )
         try:
             if start.penalties:

@@ -58,7 +58,11 @@ class Descent:
         is_quadratic: bool,
         on_step: Callable[[Merit], Any],
         negligible: float = 1e-20,
+        rough: float = 0.0,
     ) -> None:
+        """A value below `negligible` times the gain so far is as good as zero. Where no step gains
+        any more, a promise of `rough` times the value is put down to kinks."""
+        self._rough = rough
         self._metric, self._lower, self._upper = metric, lower, upper
         self._is_quadratic, self._on_step = is_quadratic, on_step
         self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
@@ -79,7 +83,7 @@ class Descent:
         Unless it is `final`, a saddle point will do.
         """
         self.point, radius, first, thorough = start, np.inf, 0.0, False
-        held = self._held()
+        held, stuck, promise = self._held(), 0, np.inf
         while True:
             gradient = self.point.gradient
             if not np.isfinite(gradient).all():
@@ -108,13 +112,17 @@ class Descent:
                 )
             before = self.point.value
             part = self._search(step)
+            stuck = stuck + 1 if before - self.point.value <= 10 * tolerance * self.scale() else 0
+            promise = step.gain if radius == np.inf else promise
+            if stuck > 3 and promise <= self._rough * self.scale():
+                return
             if part == 0 and (radius < np.inf or not (step.complete or thorough)):
                 radius, thorough = np.inf, True
                 continue
             if part == 0:
                 # What rounding hides cannot be gained, and does not matter.
                 hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
-                if step.gain <= 1e3 * tolerance * self.scale() + hidden:
+                if step.gain <= max(1e3 * tolerance, self._rough) * self.scale() + hidden:
                     return
                 if self._search(self._steepest(~held)):
                     continue
@@ -131,6 +139,7 @@ class Descent:
                 return
             length = part * self._norm(step.direction)
             radius = max(radius, 4 * length) if part == 1 else 4 * length
+            radius = np.inf if stuck > 3 and self._rough else radius
 
     def _escape(self, free: np.ndarray, tolerance: float) -> bool:
         """Leave a saddle point. Symmetry hides the way down from the gradient, not from noise."""
