@@ -1,7 +1,7 @@
 """pdectrl beside the same work by hand: python validation/benchmark.py [--peer SCRIPT] [METHOD]
 
-Each job runs in a new process on one thread, and is timed from declaration to answer. For pdectrl
-that includes loading its compiled loops from their cache.
+Each job runs in a new process on one thread, and is timed from declaration to answer. pdectrl does it
+twice, from a new declaration each time: the first includes loading its compiled loops.
 """
 
 import argparse
@@ -25,17 +25,20 @@ OURS = """
 import json, sys, time
 import casadi, pdectrl as pc
 method, name, cells, *limit = sys.argv[1:]
-started = time.process_time()
-problem = pc.load_problem(name, cells=int(cells), **({"limit": float(limit[0])} if limit else {}))
-print(json.dumps({"cost": pc.solve(problem, method).cost, "cpu_s": time.process_time() - started}))
+arguments, seconds = {"cells": int(cells)} | ({"limit": float(limit[0])} if limit else {}), []
+for _ in range(2):
+    started = time.process_time()
+    cost = pc.solve(pc.load_problem(name, **arguments), method).cost
+    seconds.append(time.process_time() - started)
+print(json.dumps({"cost": cost, "first_s": seconds[0], "cpu_s": seconds[1]}))
 """
 
 
-def best_of(runs, *command):
+def run(*command):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-B", *map(str, command)]
-    found = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(runs)]
-    return min(found, key=lambda run: run["cpu_s"])
+    return json.loads(
+        subprocess.check_output([sys.executable, "-B", *map(str, command)], env=environment)
+    )
 
 
 if __name__ == "__main__":
@@ -43,13 +46,16 @@ if __name__ == "__main__":
     parser.add_argument("method", nargs="?", choices=["adjoint", "direct"])
     parser.add_argument("--peer", default=Path(__file__).parent / "peers" / "by_hand.py")
     arguments = parser.parse_args()
-    print("| Method | Problem | pdectrl (s) | By hand (s) | Ratio | Difference in cost |")
-    print("|---|---|---|---|---|---|")
+    print("| Method | Problem | First (s) | Again (s) | By hand (s) | Ratios | Its excess cost |")
+    print("|---|---|---|---|---|---|---|")
     for method, *job in (job for job in JOBS if arguments.method in (None, job[0])):
-        ours = best_of(2, "-c", OURS, method, *job)
-        peer = best_of(2, arguments.peer, "opti" if method == "direct" else method, *job)
+        ours = run("-c", OURS, method, *job)
+        peer = run(arguments.peer, "opti" if method == "direct" else method, *job)
         label = "`{}` {}".format(*job) + (f", limit {job[2]}" if len(job) > 2 else "")
-        times = f"{ours['cpu_s']:.2f} | {peer['cpu_s']:.2f} | {peer['cpu_s'] / ours['cpu_s']:.1f}"
+        first, again, theirs = ours["first_s"], ours["cpu_s"], peer["cpu_s"]
+        times = (
+            f"{first:.2f} | {again:.2f} | {theirs:.2f} | {theirs / first:.1f}, {theirs / again:.1f}"
+        )
         print(
             f"| {method} | {label} | {times} | {peer['cost'] / ours['cost'] - 1:.0e} |", flush=True
         )

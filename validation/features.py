@@ -104,7 +104,8 @@ def seconds(job):
 
 def measure(make, refinements):
     """Declaration with the first simulation, a second simulation, and the optimum."""
-    V, made = pc.Lagrange(PLATE.refined(refinements)), []
+    # A flow has nine times the unknowns, so its large mesh is one refinement coarser.
+    V, made = pc.Lagrange(PLATE.refined(refinements - (make is flow and refinements > 0))), []
     first = seconds(lambda: (made.append(make(V)), pc.simulate(made[0], {"q": 1})))
     again = seconds(lambda: pc.simulate(made[0], {"q": 1}))
     return np.array([first, again, seconds(lambda: pc.solve(made[0], "adjoint"))])

@@ -14,11 +14,14 @@ from pdectrl.learn.session import Session
 from pdectrl.model.instances import draw
 
 
-def train_apg(session: Session, learning_rate: float | None = None, episodes: int = 32) -> None:
+def train_apg(
+    session: Session, learning_rate: float | None = None, episodes: int | None = None
+) -> None:
     problem = session.problem
     actor = first_actor(session, detailed=True)
     wide = len(actor.basis) > 8
     optimizer, scale = optimizer_of(actor, learning_rate or (2e-3 if session.start else 5e-3))
+    episodes = episodes or (32 if session.microseconds <= 100 else 8)
     each = episodes * problem.steps
     session.begin(1000 * each, (900 if wide else 600) / episodes, passes=2.5)
     waiting: list = []

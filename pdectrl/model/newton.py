@@ -29,6 +29,7 @@ class Equations:
         self.function, self.layout, self.old = function, layout, old
         self.unknowns = slice(0, function.size)
         self.derivative = function.jacobian(self.unknowns, with_value=True)
+        self.is_linear = function.degree(self.unknowns) <= 1
         self.solver = Solver(self.derivative.pattern)
         ends = {span.stop for span in layout.spans.values() if span.stop <= function.size}
         self.blocks = np.array([0, *sorted(ends)], np.uint64)
@@ -171,7 +172,8 @@ class Newton:
             )
             if not running:
                 return status if failed else None
-            fresh, stalled = damped or not self._reuses or rate > 0.15, rate > 0.5
+            fresh = damped or not (self._reuses or equations.is_linear) or rate > 0.15
+            stalled = rate > 0.5
         return status
 
     def _at_rounding(self, z: np.ndarray, residual: np.ndarray, jacobian: Matrices) -> np.ndarray:

@@ -39,7 +39,7 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
         quadratic = horizon.is_quadratic and not start.penalties
         # Simulators interpolate and limit, so their optimum often lies on a kink.
         descent = Descent(
-            metric, lower, upper, quadratic, on_step, rough=1e-3 * bool(horizon.model.simulator)
+            metric, lower, upper, quadratic, on_step, rough=1e-4 * bool(horizon.model.simulator)
         )
         try:
             if start.penalties:

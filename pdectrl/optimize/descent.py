@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.optimize import nnls
 
 from pdectrl.errors import StepError
 from pdectrl.optimize.metric import Metric
@@ -60,8 +61,8 @@ class Descent:
         negligible: float = 1e-20,
         rough: float = 0.0,
     ) -> None:
-        """A value below `negligible` times the gain so far is as good as zero. Where no step gains
-        any more, a promise of `rough` times the value is put down to kinks."""
+        """A value below `negligible` times the gain so far is as good as zero. With `rough`, the
+        minimum may lie on kinks, and is then found to that part of the value."""
         self._rough = rough
         self._metric, self._lower, self._upper = metric, lower, upper
         self._is_quadratic, self._on_step = is_quadratic, on_step
@@ -83,7 +84,7 @@ class Descent:
         Unless it is `final`, a saddle point will do.
         """
         self.point, radius, first, thorough = start, np.inf, 0.0, False
-        held, stuck, promise = self._held(), 0, np.inf
+        held, stuck = self._held(), 0
         while True:
             gradient = self.point.gradient
             if not np.isfinite(gradient).all():
@@ -113,16 +114,18 @@ class Descent:
             before = self.point.value
             part = self._search(step)
             stuck = stuck + 1 if before - self.point.value <= 10 * tolerance * self.scale() else 0
-            promise = step.gain if radius == np.inf else promise
-            if stuck > 3 and promise <= self._rough * self.scale():
-                return
+            if self._rough and (part == 0 or stuck > 3):
+                if self._rests_on_kinks(~held):
+                    return
+                radius, stuck = np.inf, 0
+                continue
             if part == 0 and (radius < np.inf or not (step.complete or thorough)):
                 radius, thorough = np.inf, True
                 continue
             if part == 0:
                 # What rounding hides cannot be gained, and does not matter.
                 hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
-                if step.gain <= max(1e3 * tolerance, self._rough) * self.scale() + hidden:
+                if step.gain <= 1e3 * tolerance * self.scale() + hidden:
                     return
                 if self._search(self._steepest(~held)):
                     continue
@@ -139,7 +142,27 @@ class Descent:
                 return
             length = part * self._norm(step.direction)
             radius = max(radius, 4 * length) if part == 1 else 4 * length
-            radius = np.inf if stuck > 3 and self._rough else radius
+
+    def _rests_on_kinks(self, free: np.ndarray) -> bool:
+        """Whether some blend of the gradients on both sides promises little. If not, follow it."""
+        gradients, steps = [self.point.gradient], []
+        for _ in range(30):
+            steps.append(
+                self._conjugate_gradients(-gradients[-1], free, 1e-3, 0.0, np.inf).direction
+            )
+            gram = -np.array(gradients) @ np.array(steps).T
+            values, vectors = np.linalg.eigh((gram + gram.T) / (2 * gram[0, 0]))
+            rows = np.vstack([(vectors * np.sqrt(abs(values))).T, np.ones(len(gram))])
+            weights = nnls(rows, np.append(np.zeros(len(gram)), 1.0))[0]
+            weights /= weights.sum()
+            step, before = _Step(weights @ steps, weights @ gram @ weights / 2), self.point.value
+            if step.gain <= self._rough * self.scale():
+                return True
+            if self._search(step) and before - self.point.value > 1e-3 * step.gain:
+                return False
+            beyond = np.clip(self.point.x + 1e-3 * step.direction, self._lower, self._upper)
+            gradients.append(self.point.at(beyond).gradient)
+        raise Stalled("the cost has too many kinks here. Smooth the simulator, or use `train`")
 
     def _escape(self, free: np.ndarray, tolerance: float) -> bool:
         """Leave a saddle point. Symmetry hides the way down from the gradient, not from noise."""
