@@ -1,7 +1,7 @@
 """pdectrl beside the same work by hand: python validation/benchmark.py [--peer SCRIPT] [METHOD]
 
-Each job runs in a new process on one thread, and is timed from declaration to answer. pdectrl does it
-twice, from a new declaration each time: the first includes loading its compiled loops.
+Each job runs in a new process on one thread, and is timed from declaration to answer. pdectrl does
+it twice, from a new declaration each time: the first includes loading its compiled loops.
 """
 
 import argparse

@@ -1,18 +1,24 @@
-"""Gaps to the optimum at default settings: python validation/learning.py [--seeds N] [PROBLEM:ALGORITHM ...]
+"""Gaps to the optimum at default settings, on instances that are not seen in training.
 
-"Saving" is the part of the way from no control to the optimum. The instances are not seen in training.
+    python validation/learning.py [--seeds N] [PROBLEM:ALGORITHM ...]
+
+"Saving" is the part of the way from no control to the optimum.
 """
 
 import argparse
 import time
 
 import numpy as np
-
-import pdectrl as pc
 from pdectrl.problems import burgers
 
-RUNS = """cart_velocity:q_learning cart:ppo cart:sac cart:apg heated_plate:ppo heated_plate:apg heat_sink:apg
-burgers:apg burgers:imitation burgers:ppo burgers_phiflow:apg navier_stokes:apg kuramoto_sivashinsky:apg""".split()
+import pdectrl as pc
+
+RUNS = [
+    *("cart_velocity:q_learning", "cart:ppo", "cart:sac", "cart:apg"),
+    *("heated_plate:ppo", "heated_plate:apg", "heat_sink:apg"),
+    *("burgers:apg", "burgers:imitation", "burgers:ppo", "burgers_phiflow:apg"),
+    *("navier_stokes:apg", "kuramoto_sivashinsky:apg"),
+]
 
 
 def rivals(name, problem, instances):
@@ -49,7 +55,8 @@ def measure(name, algorithm, seeds):
     if problem.constraints:
         notes.append(f"violation {max(report[k].violations.max() for k in policies):.2g}")
     each = ", ".join(f"{gap:.2%}" for gap in gaps)
-    return f"| `{name}` | {algorithm} | {np.median(gaps):.2%} | {each} | {seconds:.0f} | {'; '.join(notes)} |"
+    cells = [f"`{name}`", algorithm, f"{np.median(gaps):.2%}", each, f"{seconds:.0f}"]
+    return "| " + " | ".join([*cells, "; ".join(notes)]) + " |"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Terrisse's comparisons, redrawn: python validation/memoir.py. The figure goes to output/memoir.png.
+"""Terrisse's comparisons, redrawn in output/memoir.png: python validation/memoir.py
 
 The memoir's PPO settings serve as the baseline, and get as much CPU time as ours took.
 """

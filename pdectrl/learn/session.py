@@ -61,7 +61,7 @@ class Session:
         """About how long one instance's step takes. A measurement would not repeat with a seed."""
         dynamics = self._model.dynamics
         if self._model.simulator:
-            return 100.0
+            return 15.0  # A guess that suits a batched step on a small grid.
         constant = dynamics.derivative.is_constant
         fill = getattr(getattr(dynamics, "solver", None), "fill", 10.0)
         return (
