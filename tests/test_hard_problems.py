@@ -61,11 +61,12 @@ def test_a_bound_that_is_loose_in_some_rows(method, loose):
 
     def solved(bound):
         upper = np.where(V.points[:, 0] > 0.5, 0.5, bound)
-        cost, limits = (
-            (lambda y: ((y - 1) ** 2 + 1e-3 * u**2) * dx),
-            lambda y: [Constraint("c", y, upper=upper)],
+        problem = poisson(
+            u,
+            lambda y: ((y - 1) ** 2 + 1e-3 * u**2) * dx,
+            constraints=lambda y: [Constraint("c", y, upper=upper)],
         )
-        return pc.solve(poisson(u, cost, constraints=limits), method).cost
+        return pc.solve(problem, method).cost
 
     assert solved(loose) == pytest.approx(solved(np.inf), rel=1e-6)
     g = Control("g")

@@ -51,11 +51,9 @@ def pendulum(library=None):
 
 @pytest.mark.parametrize("library", [np, torch])
 def test_a_simulator_stands_where_a_form_does(library):
-    wrapped, plain, params = (
-        pickle.loads(pickle.dumps(pendulum(torch))) if library is torch else pendulum(np),
-        pendulum(),
-        {"k": 1.3},
-    )
+    wrapped = pickle.loads(pickle.dumps(pendulum(torch))) if library is torch else pendulum(np)
+    plain = pendulum()
+    params = {"k": 1.3}
     expected = pc.simulate(plain, {"u": 1}, params).cost
     assert pc.simulate(wrapped, {"u": 1}, params).cost == pytest.approx(expected, rel=1e-12)
     total, _ = play(pc.make_env(wrapped), np.full((5, 1), 0.5), options={"params": params})
@@ -142,10 +140,8 @@ def test_mpc_over_the_whole_horizon_is_optimal():
 
 
 def test_mpc_on_a_coarser_and_wrong_model():
-    plant, model = (
-        pc.load_problem("burgers1d", cells=64, steps=16),
-        pc.load_problem("burgers1d", cells=32, steps=8),
-    )
+    plant = pc.load_problem("burgers1d", cells=64, steps=16)
+    model = pc.load_problem("burgers1d", cells=32, steps=8)
     model = model.replace(form=model.form + 0.3 * model["y"] * model["y"].test * dx)
     report = pc.compare(plant, {"mpc": pc.mpc(model, 8), "plan": pc.solve(model)}, instances=1)
     assert report["mpc"].gap < report["plan"].gap / 5

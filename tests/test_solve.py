@@ -211,10 +211,8 @@ def test_an_unstable_plant(method):
 def test_units_play_no_part(method):
     def solved(length, offset, weight):
         W = pc.Lagrange(pc.interval(12, 0, length))
-        y, u = (
-            pc.State("y", W, offset, dirichlet={"left": offset}),
-            pc.Control("u", W, upper=3 * weight),
-        )
+        y = pc.State("y", W, offset, dirichlet={"left": offset})
+        u = pc.Control("u", W, upper=3 * weight)
         form = diffusion(y, 0.1 * length**2) + ((y - offset) ** 3 - u / weight) * y.test * dx
         cost = ((y - offset - 1) ** 2 + 1e-2 * (u / weight) ** 2) * dx
         problem = pc.Problem(form=form / weight, running_cost=cost * weight, horizon=1, steps=8)

@@ -77,13 +77,14 @@ class Function:
 
     def matrix(self, z: np.ndarray) -> Matrices:
         """A, for the parameters in `z`."""
-        last = self._last
+        # In this order: another thread may drop the program, but only after it has set the matrix.
+        program, last = self._matrix, self._last
         if last and not len(self._coefficients):
             return last[1]
         key = shared(z[self._coefficients]) if len(self._coefficients) else np.zeros((0, 1))
         if last is None or not np.array_equal(last[0], key):
             batch = z if key.shape[1] > 1 else np.ascontiguousarray(z[:, :1])
-            data = self._matrix(batch, np.zeros((self.pattern.size, key.shape[1])))
+            data = program(batch, np.zeros((self.pattern.size, key.shape[1])))
             last = self._last = key, Matrices(self.pattern, data)
             if not len(self._coefficients):
                 self._matrix = Program([])  # Its tables are as large as the matrix.

@@ -18,11 +18,9 @@ class VecEnv(vec_env.VecEnv):
     render_mode = None
 
     def __init__(self, problem: Problem, num_envs: int, tolerant: bool = False) -> None:
-        self.problem, self.core, self._rng = (
-            problem,
-            Core(problem, num_envs, tolerant),
-            generator(None),
-        )
+        self.problem = problem
+        self.core = Core(problem, num_envs, tolerant)
+        self._rng = generator(None)
         super().__init__(num_envs, self.core.observation_space, self.core.action_space)
 
     def reset(self) -> np.ndarray:

@@ -21,12 +21,10 @@ class Wrapped(sympy.Atom):
 
     def __new__(cls, step: Callable, variables: tuple, differentiable: bool, name: str) -> Wrapped:
         self = super().__new__(cls)
-        self.step, self.variables, self.differentiable, self.name = (
-            step,
-            variables,
-            differentiable,
-            name,
-        )
+        self.step = step
+        self.variables = variables
+        self.differentiable = differentiable
+        self.name = name
         return self
 
     def __reduce_ex__(self, protocol: Any) -> tuple:

@@ -47,10 +47,8 @@ class Actor(nn.Module):
     def fresh(problem: Problem, pilot: Pilot, history: int, detailed: bool) -> Actor:
         """`detailed` suits learners with exact gradients. The others do better with few numbers."""
         mean, matrix = fit_features(problem, pilot, *((40, 1e-3) if detailed else (24, 0.02)))
-        basis, (local, weights) = (
-            action_basis(problem, 65 if detailed else 9),
-            local_terms(problem, pilot),
-        )
+        basis = action_basis(problem, 65 if detailed else 9)
+        (local, weights) = local_terms(problem, pilot)
         size = matrix.shape[1] * history
         # Many outputs that all move with the learning rate would shake a field about.
         basis = basis / np.sqrt(len(basis)) if detailed and len(basis) > 8 else basis

@@ -106,10 +106,8 @@ def local_terms(problem: Problem, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]
     interface = interface_of(problem)
     model, fields = interface.model, interface.fields
     starts = dict(zip(fields, np.cumsum([0, *map(len, fields.values())]), strict=False))
-    terms, table = (
-        [],
-        np.pad(pilot.observations - pilot.observations.mean(axis=0), ((0, 0), (0, 1))),
-    )
+    terms = []
+    table = np.pad(pilot.observations - pilot.observations.mean(axis=0), ((0, 0), (0, 1)))
     for control in (control for control in problem.controls if control.space):
         names = [k for k in fields if k in problem and problem.variables[k].space == control.space]
         whole = [
@@ -118,10 +116,8 @@ def local_terms(problem: Problem, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]
         for k, first in enumerate(whole):
             for second in (-1, *whole[:k]):
                 terms.append(np.full((2, len(model.lower)), -1))
-                (
-                    terms[-1][0, model.control_rows(control)],
-                    terms[-1][1, model.control_rows(control)],
-                ) = first, second
+                terms[-1][0, model.control_rows(control)] = first
+                terms[-1][1, model.control_rows(control)] = second
     index = np.array(terms, int).reshape(-1, 2, len(model.lower))
     spread = np.array([(table[:, a] - table[:, b])[:, a >= 0].std() for a, b in index])
     # A field alone seldom needs as much gain as its distance from another.

@@ -128,10 +128,8 @@ class Session:
 
     def consider(self, policy: Policy) -> tuple[float, float]:
         """Its mean cost, and its worst violation as a part of the constraint's range."""
-        episode, driver = (
-            Episode(self._model, self._instances, self._noise, tolerant=True),
-            driver_of(policy),
-        )
+        episode = Episode(self._model, self._instances, self._noise, tolerant=True)
+        driver = driver_of(policy)
         costs, excess = np.zeros(len(self._instances)), 0.0
         while not episode.done:
             costs += episode.step(driver(episode))

@@ -36,10 +36,8 @@ class Grid:
     ) -> None:
         self.problem, self.interface = problem, interface_of(problem)
         self.signature, model, grid = Signature.of(problem), self.interface.model, dict(grid or {})
-        names, controls = (
-            list(self.interface.fields),
-            [control.name for control in problem.controls],
-        )
+        names = list(self.interface.fields)
+        controls = [control.name for control in problem.controls]
         plain = all(
             k in problem and not (problem.variables[k].space or problem.variables[k].shape)
             for k in (*names, *controls)
@@ -231,10 +229,8 @@ def _episodes(
             action = int(chance / epsilon * len(row)) if chance < epsilon else np.argmin(row)
             target, chance, following = costs[kind, point, action], rng.random(), point
             for corner in range(index.shape[3]):
-                weight, other = (
-                    weights[kind, point, action, corner],
-                    index[kind, point, action, corner],
-                )
+                weight = weights[kind, point, action, corner]
+                other = index[kind, point, action, corner]
                 if then < len(q):
                     target += discount * weight * value[then, other]
                 if 0 <= chance < weight:

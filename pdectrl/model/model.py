@@ -22,6 +22,7 @@ from pdectrl.forms.simulator import simulator_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable, check_bounds
 from pdectrl.model import equations
 from pdectrl.model.diagonal import diagonalized
+from pdectrl.model.equations import System
 from pdectrl.model.limits import Limits
 from pdectrl.model.newton import Equations
 from pdectrl.model.wrapped import WrappedEquations, WrappedFunction
@@ -88,47 +89,43 @@ class Model:
         self.constants += self.path_limits.targets + self.final_limits.targets
         self._lay_out()
         self.clock = Clock(self.layout, self.space)
-        parts: list = [
-            dynamics,
-            running,
-            final,
-            self.path_limits.outputs,
-            self.final_limits.outputs,
-        ]
-        rewritten = [(self.clock.rewritten(p.terms), p.layout) for p in [*parts, start] if p]
-        self.varying = slice(self.noise.start, self.layout.size)
-        old = slice(self.earlier.start, self.earlier.start + self.unknowns.stop)
-        self.dynamics: Any = None
-        self.start: Any = None
-        if self.is_tensor and not self.simulator:
-            where = (self.layout, problem.mesh, old, self.earlier.stop)
-            self.dynamics = diagonalized(rewritten[0][0], rewritten[0][1], *where)
-            self.start = diagonalized(rewritten[5][0], rewritten[5][1], *where) if start else None
-        self.is_tensor = bool(self.dynamics and (self.start or not start))
+        outputs = [running, final, self.path_limits.outputs, self.final_limits.outputs]
+        parts: list[Any] = [dynamics, *outputs, start]
+        for part in filter(None, parts):
+            part.terms = self.clock.rewritten(part.terms)
+        self.dynamics, self.start = self._equations(dynamics, start)
         fixed = self.earlier.stop if self.is_tensor else None
-        functions = [
-            function_of(t, self.layout, rows, problem.mesh, fixed) for t, rows in rewritten[1:5]
-        ]
-        self.running_cost, self.final_cost, self.path, self.terminal = functions
-        if not self.is_tensor:
-            terms, rows = rewritten[0]
-            function = Function(terms, self.layout, rows, problem.mesh)
-            if self.simulator:
-                wrapped = WrappedFunction(function, self.simulator, self.layout, step.dt)
-                self.dynamics = WrappedEquations(wrapped, self.layout, old, self.fill_integrals)
-            else:
-                self.dynamics = Equations(function, self.layout, old)
-            if start:
-                terms, rows = rewritten[5]
-                self.start = Equations(
-                    Function(terms, self.layout, rows, problem.mesh), self.layout, old
-                )
-        read = {
-            leaf for terms, _ in rewritten[:5] for t in terms for leaf in leaves_in(t.integrand)
-        }
+        self.running_cost, self.final_cost, self.path, self.terminal = (
+            function_of(part.terms, self.layout, part.layout, problem.mesh, fixed)
+            for part in outputs
+        )
+        terms = [*dynamics.terms, *(term for part in outputs for term in part.terms)]
+        read = {leaf for term in terms for leaf in leaves_in(term.integrand)}
         # The variables whose value a step earlier matters.
         self.remembered = {leaf.variable for leaf in read if leaf.role == "old"}
         self.remembered.update(problem.states if self.simulator else ())
+
+    def _equations(self, step: System, start: System | None) -> tuple[Any, Any]:
+        """Those of a step and of the start, by tensor products where both allow it."""
+        layout, mesh = self.layout, self.problem.mesh
+        old = slice(self.earlier.start, self.earlier.start + self.unknowns.stop)
+
+        def by_products(system: System) -> Any:
+            return diagonalized(system.terms, system.layout, layout, mesh, old, self.earlier.stop)
+
+        def assembled(system: System) -> Equations:
+            function = Function(system.terms, layout, system.layout, mesh)
+            if self.simulator and system is step:
+                wrapped = WrappedFunction(function, self.simulator, layout, self.step.dt)
+                return WrappedEquations(wrapped, layout, old, self.fill_integrals)
+            return Equations(function, layout, old)
+
+        if self.is_tensor and not self.simulator:
+            found = by_products(step), start and by_products(start)
+            if found[0] and (found[1] or not start):
+                return found
+        self.is_tensor = False
+        return assembled(step), start and assembled(start)
 
     def _lay_out(self) -> None:
         problem, layout = self.problem, Layout()

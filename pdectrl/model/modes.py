@@ -150,10 +150,8 @@ class Modes:
         layer = self._mesh.ncells // side
         thickness = min(max(_SLAB // layer, 1), side)
         for first in range(0, side, thickness):
-            rows, modes = (
-                slice(first, first + thickness),
-                slice(first * layer, (first + thickness) * layer),
-            )
+            rows = slice(first, first + thickness)
+            modes = slice(first * layer, (first + thickness) * layer)
             zero = np.zeros(thickness * layer)
             squares: list[dict] = [{}, {}, {}]
             loads: list[dict] = [{}, {}, {}]
@@ -286,10 +284,8 @@ def _close_loop(
                         K, f = gain[i], offset[i]
                         p, q = a[i] + b[i] * K, b[i] * f + source[i]
                         by_new = H[0, i] * q + H[2, i] * f + g[0, i]
-                        slope, by_control = (
-                            H[0, i] * p + H[1, i] + H[2, i] * K,
-                            H[5, i] * f + g[2, i],
-                        )
+                        slope = H[0, i] * p + H[1, i] + H[2, i] * K
+                        by_control = H[5, i] * f + g[2, i]
                         terms[0, k], terms[1, k] = p, q
                         terms[2, k] += p * slope + H[3, i] + (H[4, i] + H[5, i] * K) * K
                         terms[3, k] += p * by_new + q * slope + g[1, i] + H[4, i] * f

@@ -51,10 +51,8 @@ class Stability:
         """What a step adds to a small disturbance: dt times the rates, in the eigenbasis."""
         dynamics = self._model.dynamics
         matrix = dynamics.function.matrix(z)
-        inverse, links = (
-            dynamics.inverse(dynamics.derivative.at(z, matrix)),
-            self._links.at(z, matrix),
-        )
+        inverse = dynamics.inverse(dynamics.derivative.at(z, matrix))
+        links = self._links.at(z, matrix)
         return lambda x: -inverse.solve(links.times(x)) - x
 
     def _refuse_if_unstable(self, z: np.ndarray, largest: float) -> None:

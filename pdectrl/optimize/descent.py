@@ -123,25 +123,28 @@ class Descent:
                 radius, thorough = np.inf, True
                 continue
             if part == 0:
-                # What rounding hides cannot be gained, and does not matter.
-                hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
-                if step.gain <= 1e3 * tolerance * self.scale() + hidden:
+                if self._is_at_rounding(step, ~held, tolerance):
                     return
-                if self._search(self._steepest(~held)):
-                    continue
-                raise Stalled(
-                    "no step lowers the cost as its gradient predicts. The cost or the form may "
-                    "have a kink or a jump at this point (abs, max_value, conditional): smooth it"
-                )
+                continue
             # A quadratic that gave what was predicted needs no second look.
-            error, thorough = (
-                abs(before - self.point.value - step.gain) + 1e-15 * abs(before),
-                False,
-            )
+            error = abs(before - self.point.value - step.gain) + 1e-15 * abs(before)
+            thorough = False
             if exact and step.complete and not self._bounded and error <= tolerance * self.scale():
                 return
             length = part * self._norm(step.direction)
             radius = max(radius, 4 * length) if part == 1 else 4 * length
+
+    def _is_at_rounding(self, step: _Step, free: np.ndarray, tolerance: float) -> bool:
+        """After a step that gained nothing. Otherwise go downhill another way, or raise Stalled."""
+        hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
+        if step.gain <= 1e3 * tolerance * self.scale() + hidden:
+            return True
+        if self._search(self._steepest(free)):
+            return False
+        raise Stalled(
+            "no step lowers the cost as its gradient predicts. The cost or the form may have a "
+            "kink or a jump at this point (abs, max_value, conditional): smooth it"
+        )
 
     def _rests_on_kinks(self, free: np.ndarray) -> bool:
         """Whether some blend of the gradients on both sides promises little. If not, follow it."""
@@ -199,10 +202,8 @@ class Descent:
 
     def _steepest(self, free: np.ndarray) -> _Step:
         """Scaled by the diagonal alone, a step goes downhill however the bounds bend it."""
-        step, direction = (
-            _Step(np.zeros(len(free))),
-            -self.point.gradient * free / self._metric.diagonal,
-        )
+        step = _Step(np.zeros(len(free)))
+        direction = -self.point.gradient * free / self._metric.diagonal
         curvature = direction @ self.point.hessp(direction)
         self._leave(step, direction, -self.point.gradient @ direction, curvature, np.inf)
         return step

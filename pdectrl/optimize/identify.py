@@ -65,10 +65,8 @@ def identify(
         )
     listed = experiments if isinstance(experiments, list | tuple) else [experiments]
     listed = [_experiment(problem, each, names) for each in listed]
-    given, observed = (
-        Episode(model, [{}], started=False).given,
-        sorted({k for e in listed for k in e.measured}),
-    )
+    given = Episode(model, [{}], started=False).given
+    observed = sorted({k for e in listed for k in e.measured})
     first = {name: model.layout.read(problem.variables[name], given)[0] for name in names}
     fitting = model_of(_fitting(problem, first, observed, smoothing))
     horizons = [Horizon(fitting, {**first, **(experiment.params or {})}) for experiment in listed]
@@ -219,12 +217,10 @@ class _Misfit:
     """The sum over the experiments. They share the entries `free` of x, and keep their others."""
 
     def __init__(self, trajectories: list[Trajectory], targets: list, free: np.ndarray) -> None:
-        self.trajectories, self._targets, self._free, self.x = (
-            trajectories,
-            targets,
-            free,
-            trajectories[0].x,
-        )
+        self.trajectories = trajectories
+        self._targets = targets
+        self._free = free
+        self.x = trajectories[0].x
         pairs = zip(trajectories, targets, strict=True)
         self._errors = [(each.values[2] - rows, weights) for each, (rows, weights) in pairs]
         self.value = trajectories[0].cost + sum(float((w * e**2).sum()) for e, w in self._errors)

@@ -140,10 +140,8 @@ def stationary(stage: Stage, discount: float) -> Law:
         a, b, q, n, r = (m.values for m in (stage.A, stage.B, stage.Q, stage.N, stage.R))
         # The larger root of the equation, which is a quadratic in each mode.
         square = discount * b**2
-        linear, constant = (
-            r * (1 - discount * a**2) - square * q + 2 * discount * a * b * n,
-            n**2 - q * r,
-        )
+        linear = r * (1 - discount * a**2) - square * q + 2 * discount * a * b * n
+        constant = n**2 - q * r
         root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0.0))
         with np.errstate(all="ignore"):
             value: Any = Diagonal(
@@ -177,10 +175,8 @@ def _polished(stage: Stage, value: Any, discount: float, rounds: int) -> Law:
 def _doubled(stage: Stage, discount: float) -> np.ndarray:
     """The value of ever more steps, twice as many each time. SciPy's QZ takes ten times as long."""
     inverse, root = _definite_inverse(stage.R), np.sqrt(discount)
-    A, G = (
-        root * (stage.A - stage.B @ inverse @ stage.N.T),
-        discount * stage.B @ inverse @ stage.B.T,
-    )
+    A = root * (stage.A - stage.B @ inverse @ stage.N.T)
+    G = discount * stage.B @ inverse @ stage.B.T
     value = stage.Q - stage.N @ inverse @ stage.N.T
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         for _ in range(60):

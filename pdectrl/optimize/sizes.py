@@ -53,10 +53,8 @@ def expected_sizes(start: Trajectory) -> Sizes:
             room = (horizon.upper - horizon.lower)[block.span].max()
             part = min(slope / curvature, room / abs(direction).max())
             change = start.tangent(part * direction)[horizon.model.current]
-            moves, gain = (
-                np.maximum(moves, abs(change).max(axis=1, keepdims=True)),
-                gain + part * slope,
-            )
+            moves = np.maximum(moves, abs(change).max(axis=1, keepdims=True))
+            gain = gain + part * slope
     rows = np.maximum(_by_variable(horizon, moves), _by_variable(horizon, _ranges(start)))
     moving = rows > 1e-9 * _by_variable(horizon, _magnitudes(start))
     return Sizes(

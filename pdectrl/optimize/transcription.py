@@ -70,10 +70,8 @@ class Transcription:
         self.size = self.states + int(self.chosen.sum())
         self.start = self.pack(self._unknowns, self._x)
         unbounded = np.full(unknowns.shape, np.inf)
-        self.lower, self.upper = (
-            self.pack(-unbounded, horizon.lower),
-            self.pack(unbounded, horizon.upper),
-        )
+        self.lower = self.pack(-unbounded, horizon.lower)
+        self.upper = self.pack(unbounded, horizon.upper)
         self._number()
         self._limited = [part for part in self._parts if part.rows is not None]
         self._costs = [part for part in self._parts if part.rows is None]
@@ -122,10 +120,8 @@ class Transcription:
         if self._last is None or not np.array_equal(self._last[0], point):
             unknowns, x = self.unpack(point)
             controls = self.horizon.controls(x)
-            z, first = (
-                self.horizon.vectors(unknowns, controls),
-                self.horizon.start_vector(unknowns, controls),
-            )
+            z = self.horizon.vectors(unknowns, controls)
+            first = self.horizon.start_vector(unknowns, controls)
             self._last = (
                 point.copy(),
                 lambda p: np.ascontiguousarray(z[:, p.when]) if p.when else first,
