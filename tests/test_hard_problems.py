@@ -192,3 +192,12 @@ def test_a_kink_in_any_unit():
         for k in (1, 1e6)
     )
     assert large.cost == pytest.approx(plain.cost, rel=1e-6)
+
+
+@METHODS
+@pytest.mark.parametrize("level", [0.7, 293.15])
+def test_a_start_that_is_already_at_a_cost_of_zero(method, level):
+    y, u = State("y", V, level, dirichlet=level), Control("u", lower=-1, upper=1)
+    form = diffusion(y) + (y**2 - level**2 - u) * y.test * dx
+    problem = pc.Problem(form=form, running_cost=(y - level) ** 2 * dx + u**2, horizon=1, steps=7)
+    assert pc.solve(problem, method).cost < 1e-20

@@ -99,6 +99,7 @@ def test_identify_the_carts_mass_and_then_control_it():
     positions[10:20] = np.nan
     found = pc.identify(problem, "mass", pc.Experiment({"x": positions}, push))
     assert found["mass"] == pytest.approx(1.7, rel=1e-6)
+    assert pc.identify(problem, "mass", pc.simulate(problem, push)) == pytest.approx({"mass": 1.0})
     plan = pc.solve(problem, params=found)
     assert pc.simulate(problem, plan, true).cost == pytest.approx(
         pc.solve(problem, params=true).cost

@@ -109,6 +109,15 @@ class Trajectory:
             np.nan_to_num(sizes.max(axis=1)[early > 0] / early[early > 0], nan=np.inf).max()
         )
 
+    def is_within_rounding(self, direction: np.ndarray) -> bool:
+        """Whether a move in x changes nothing but the last digits of the states, or of x itself."""
+        change, layout = abs(self.tangent(direction)), self.horizon.model.layout
+        spans = [layout.span(state) for state in self.horizon.model.problem.states]
+        moves = np.array([change[span].max() for span in spans])
+        if not moves.any():
+            return bool(abs(direction).max() <= 1e-11 * abs(self.x).max())
+        return bool((moves <= 1e-11 * np.array([abs(self.unknowns[s]).max() for s in spans])).all())
+
     def tangent(self, direction: np.ndarray) -> np.ndarray:
         """The change in each substep's variables when x moves along a direction."""
         horizon, model = self.horizon, self.horizon.model

@@ -31,6 +31,8 @@ class Merit(Protocol):
 
     def hessp(self, direction: np.ndarray) -> np.ndarray: ...
 
+    def is_within_rounding(self, direction: np.ndarray) -> bool: ...
+
     def at(self, x: np.ndarray) -> Merit:
         """The same function elsewhere. Raises StepError where it has no value."""
         ...
@@ -138,6 +140,9 @@ class Descent:
         """After a step that gained nothing. Otherwise go downhill another way, or raise Stalled."""
         hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
         if step.gain <= 1e3 * tolerance * self.scale() + hidden:
+            return True
+        # A search that starts at a minimum of zero has no gain to measure rounding by.
+        if self.point.is_within_rounding(step.direction):
             return True
         if self._search(self._steepest(free)):
             return False

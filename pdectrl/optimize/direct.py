@@ -146,7 +146,7 @@ def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
             if (used.rows <= 300 * sizes.rows).all() and used.cost <= 1e3 * sizes.cost:
                 break
             if not attempts.run(sizes):
-                if abs(before[0].cost) <= 1e-9 * abs(start.cost):  # The optimum is zero.
+                if abs(before[0].cost) <= 1e-9 * used.cost:  # The optimum is zero.
                     attempts.reached, attempts.outcome = before
                 break
         reached, outcome = attempts.reached, attempts.outcome

@@ -243,6 +243,9 @@ class _Misfit:
     def hessp(self, direction: np.ndarray) -> np.ndarray:
         return self._free * sum(each.hessp(direction * self._free) for each in self._derivatives)
 
+    def is_within_rounding(self, direction: np.ndarray) -> bool:
+        return all(each.is_within_rounding(direction) for each in self.trajectories)
+
     def at(self, x: np.ndarray) -> _Misfit:
         moved = [
             Trajectory(each.horizon, np.where(self._free, x, each.x)) for each in self.trajectories

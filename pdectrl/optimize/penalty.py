@@ -55,6 +55,9 @@ class Augmented:
     def hessp(self, direction: np.ndarray) -> np.ndarray:
         return self._derivatives.hessp(direction)
 
+    def is_within_rounding(self, direction: np.ndarray) -> bool:
+        return self.trajectory.is_within_rounding(direction)
+
     def at(self, x: np.ndarray) -> Augmented:
         return Augmented(Trajectory(self.trajectory.horizon, x), self.penalties)
 

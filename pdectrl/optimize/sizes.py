@@ -57,9 +57,12 @@ def expected_sizes(start: Trajectory) -> Sizes:
             gain = gain + part * slope
     rows = np.maximum(_by_variable(horizon, moves), _by_variable(horizon, _ranges(start)))
     moving = rows > 1e-9 * _by_variable(horizon, _magnitudes(start))
-    return Sizes(
-        np.where(moving, rows, plain_sizes(start).rows), max(gain, 1e-4 * abs(start.cost)) or 1.0
-    )
+    plain = plain_sizes(start).rows
+    if not moving[horizon.model.unknowns].any():
+        # The start is at rest at an optimum, so only the cost's curvature gives a scale.
+        unit = horizon.flatten(plain[horizon.model.controls])
+        return Sizes(plain, max(abs(unit @ merit.hessp(unit)), abs(start.cost)) or 1.0)
+    return Sizes(np.where(moving, rows, plain), max(gain, 1e-4 * abs(start.cost)) or 1.0)
 
 
 def found_sizes(start: Trajectory, end: Trajectory, expected: Sizes) -> Sizes:
