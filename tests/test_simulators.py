@@ -80,16 +80,16 @@ def test_a_simulator_that_misbehaves():
         pc.simulate(pc.Problem(form=pc.Simulator(step, [x]) + x * x.test, horizon=1, steps=2))
 
 
-def test_a_policy_on_sensors_runs_on_the_other_simulator():
-    points = (np.arange(0, 32, 4) + 1.5) / 32
-    problems = [pc.load_problem(name) for name in ("burgers", "burgers_phiflow")]
-    elements, cells = (p.replace(sensors={"probes": at(p["y"], points)}) for p in problems)
+def test_a_policy_on_sensors_runs_on_a_finer_mesh_and_on_the_other_simulator(tmp_path):
+    def sensed(name, cells):
+        problem = pc.load_problem(name, cells=cells, steps=8)
+        return problem.replace(sensors={"probes": at(problem["y"], (np.arange(16) + 0.6) / 16)})
 
-    def damping(obs):
-        return {"a": -obs["probes"].mean()}
-
-    ends = [pc.simulate(p, damping)["probes"][3] for p in (elements, cells)]
-    assert ends[0] == pytest.approx(ends[1], abs=0.35)
+    pc.train(sensed("burgers", 32), "apg", steps=60_000, seed=0).save(tmp_path / "policy")
+    policies = {"it": pc.load_policy(tmp_path / "policy"), "none": None}
+    for plant in (sensed("burgers", 64), sensed("burgers_phiflow", 32)):
+        report = pc.compare(plant, policies, optimum=False)
+        assert report["it"].costs.mean() < report["none"].costs.mean() / 2
 
 
 def test_identify_the_carts_mass_and_then_control_it():

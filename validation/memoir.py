@@ -68,7 +68,7 @@ def carts(axes):
 
 def burgers(axes):
     problem = pc.load_problem("burgers_phiflow")
-    policy, x = pc.train(problem, "apg", steps=1_000_000, seed=0), problem["y"].space.points[:, 0]
+    policy, x = pc.train(problem, "apg", seed=0), problem["y"].space.points[:, 0]
     runs = {
         "generating force": pc.simulate(problem, {"a": np.exp(-((x[None] - 0.5) ** 2) / 0.08)}),
         "apg": pc.simulate(problem, policy),

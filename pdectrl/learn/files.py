@@ -94,8 +94,14 @@ def load_policy(path: str | Path) -> Any:
 
 
 def _listed(entries: dict[str, Entry]) -> list:
-    return [[name, int(e.size), e.used.tolist(), bool(e.is_plain)] for name, e in entries.items()]
+    return [
+        [name, int(e.size), e.used.tolist(), bool(e.is_plain), np.array(e.points).tolist()]
+        for name, e in entries.items()
+    ]
 
 
 def _named(listed: list) -> dict[str, Entry]:
-    return {name: Entry(size, np.array(used, int), plain) for name, size, used, plain in listed}
+    return {
+        name: Entry(size, np.array(used, int), plain, np.array(points, float) if points else None)
+        for name, size, used, plain, points in listed
+    }
