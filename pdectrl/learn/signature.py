@@ -37,7 +37,7 @@ class Entry:
         if (space, outward) not in self._maps:
             ends = (self.points, space.points) if outward else (space.points, self.points)
             same = np.array_equal(*ends)
-            self._maps[space, outward] = None if same else _interpolation(*ends, name)
+            self._maps[space, outward] = None if same else _interpolation(ends[0], ends[1], name)
         matrix = self._maps[space, outward]
         return rows if matrix is None else (matrix @ np.transpose(rows)).T
 
