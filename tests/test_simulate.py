@@ -1,4 +1,4 @@
-"""The discrete problem as DESIGN's users are promised it, on cases that can be worked by hand."""
+"""The discrete problem as the manual defines it, on cases that can be worked by hand."""
 
 import pickle
 import subprocess
