@@ -1,67 +1,18 @@
-"""Riccati, feedback, HUM, policy iteration, linearization and controllability."""
+"""Riccati, feedback, policy iteration, and the problems that linear methods refuse."""
 
 import pickle
-import re
 
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.signal
-from helpers import diffusion, rod
+from helpers import rod
+from linear_problems import LINEAR, X, heat, null_control
 from scipy.stats import norm, uniform
 from slides import relative_miss
 
 import pdectrl as pc
-from pdectrl import Constraint, Control, Dt, State, at, ds, dx, pi, sin, t
-
-V = pc.Lagrange(pc.interval(12), 2)
-(X,) = V.x
-
-
-def heat(source=None, dirichlet=0, initial=None, space=V, **changes):
-    u = Control("u", scale=2)
-    y = State(
-        "y",
-        space,
-        sin(pi * X) if initial is None else initial,
-        dirichlet(u) if callable(dirichlet) else dirichlet,
-    )
-    form = diffusion(y, 0.1) - (source(y, u) if source else u * X * y.test * dx)
-    changes = {name: make(y, u) if callable(make) else make for name, make in changes.items()}
-    settings = {"running_cost": y**2 * dx + 0.1 * u**2, "horizon": 1, "steps": 8} | changes
-    return pc.Problem(form=form, **settings)
-
-
-def mixed():
-    y, w, u = State("y", V, X), State("w", V), Control("u", V, on="left")
-    form = (
-        Dt(y) * y.test - 0.01 * w.dx(0) * y.test.dx(0) + w * w.test + y.dx(0) * w.test.dx(0)
-    ) * dx
-    cost = (y**2 + 1e-3 * w**2) * dx + u**2 * ds
-    return pc.Problem(
-        form=form - u * y.test * ds, running_cost=cost, horizon=1, steps=5, scheme="crank_nicolson"
-    )
-
-
-LINEAR = {
-    "tracking": lambda: heat(
-        running_cost=lambda y, u: (y - X * sin(3 * t)) ** 2 * dx + 0.1 * u**2 + u * t,
-        final_cost=lambda y, u: (y * dx - 1) ** 2,
-    ),
-    "Dirichlet control": lambda: heat(
-        lambda y, u: 0, lambda u: {"left": u, "right": t}, 1, scheme="crank_nicolson", substeps=2
-    ),
-    "rates": lambda: heat(
-        running_cost=lambda y, u: (y - 1) ** 2 * dx + 0.1 * Dt(u) ** 2, substeps=3
-    ),
-    "time-varying": lambda: heat(lambda y, u: (sin(4 * t) * y + (1 + t) * u) * y.test * dx),
-    "explicit": lambda: heat(scheme="explicit_euler", horizon=0.01),
-    "mixed form": mixed,
-    "stationary": lambda: pc.load_problem("poisson", cells=6),
-    "elements": lambda: pc.load_problem("heat2d", cells=6, steps=10),
-    "wavelets": lambda: pc.load_problem("wavelet_heat", level=5, steps=20),
-    "wavelets in 2D": lambda: pc.load_problem("wavelet_heat", dim=2, level=3, steps=10),
-}
+from pdectrl import Constraint, Control, Dt, State, at, dx, pi, sin, t
 
 
 @pytest.mark.parametrize("name", LINEAR)
@@ -179,147 +130,6 @@ def test_every_way_to_the_discounted_law_agrees(dim):
         assert pc.simulate(problem, policy, start)["v"] == pytest.approx(expected, abs=1e-5)
 
 
-def test_hum_energy():
-    problem = pc.load_problem("wavelet_heat", exact=True)
-    best = pc.solve(problem, "hum")
-    assert best.cost == pytest.approx(0.6359208117, rel=1e-9)
-    assert relative_miss(best) < 1e-9
-    (x,), y = problem["y"].space.x, problem["y"]
-    goal = sin(2 * pi * x) ** 3 + 8 * x * (1 - x) ** 2
-    written = problem.replace(constraints=[Constraint("c", y, goal, goal, final=True)])
-    assert pc.solve(written, "hum").cost == pytest.approx(best.cost, rel=1e-9)
-
-
-def test_hum_in_two_dimensions():
-    problem = pc.load_problem("wavelet_heat", dim=2, level=3, steps=10, exact=True)
-    best = pc.solve(problem)
-    assert (best.method, best.iterations) == ("hum", 1)
-    assert best.cost == pytest.approx(pc.solve(problem, "direct").cost, rel=1e-9)
-
-
-def null_control(kind):
-    W = pc.Lagrange(pc.interval(30))
-    u = Control("u", W) if kind == "part" else Control("u")
-    y = State("y", W, sin(pi * X), dirichlet={"left": 0, "right": u if kind == "boundary" else 0})
-    inside = pc.conditional(X < 0.5, u, 0) if kind == "part" else 0
-    return pc.Problem(
-        form=diffusion(y, 0.3) - inside * y.test * dx,
-        running_cost=u**2 * dx,
-        constraints=[Constraint("rest", y, 0, 0, final=True)],
-        horizon=0.5,
-        steps=40,
-    )
-
-
-@pytest.mark.parametrize("kind", ["part", "boundary"])
-def test_hum_gives_the_least_energy_within_its_tolerance(kind):
-    problem = null_control(kind)
-    free = np.linalg.norm(pc.simulate(problem)["y"][-1])
-    assert np.linalg.norm(pc.solve(problem, "hum")["y"][-1]) <= 1.01e-6 * free
-    near, y = pc.solve(problem, "hum", tolerance=1e-2), problem["y"]
-    assert np.linalg.norm(near["y"][-1]) == pytest.approx(1e-2 * free, rel=1e-3)
-    ball = Constraint(
-        "ball", at(y, y.space.points) ** 2, upper=np.sum(near["y"][-1] ** 2), final=True
-    )
-    assert near.cost == pytest.approx(
-        pc.solve(problem.replace(constraints=[ball]), "direct").cost, rel=1e-5
-    )
-
-
-@pytest.mark.parametrize(
-    "name", ["tracking", "Dirichlet control", "rates", "mixed form", "stationary"]
-)
-def test_linearize_reproduces_differences_between_simulations(name):
-    problem = LINEAR[name]()
-    y, control = problem["y"], problem.controls[0]
-    sensors = {"a": y * dx, "b": Dt(y) * ds, "c": control.symbol() * ds + (y * dx) * 2}
-    for variant in (problem, problem.replace(sensors=sensors)):
-        linear, f = pc.linearize(variant), pc.objective(variant.replace(final_cost=0))
-        inputs = np.random.default_rng(0).normal(size=(problem.steps, linear.B.shape[1]))
-        system = (linear.A, linear.B, linear.C, linear.D, linear.dt)
-        _, sensed, x = scipy.signal.dlsim(system, np.vstack([inputs, inputs[:1]]))
-        moved, still = (pc.simulate(variant, f.controls(k * inputs.ravel())) for k in (1, 0))
-        names = variant.sensors or [state.name for state in problem.states]
-        assert sensed == pytest.approx(
-            np.column_stack([moved[k] - still[k] for k in names]), abs=1e-9
-        )
-        x = x[:-1]
-        cost = (
-            np.sum(x @ linear.Q * x)
-            + 2 * np.sum(x @ linear.N * inputs)
-            + np.sum(inputs @ linear.R * inputs)
-        )
-        assert cost == pytest.approx(
-            inputs.ravel() @ f.hessp(0 * inputs.ravel(), inputs.ravel()) / 2
-        )
-
-
-def test_linearize_a_nonlinear_problem():
-    problem = rod()
-    about = pc.steady(problem, {"u": 2.0})
-    linear = pc.linearize(problem, about)
-    assert linear.A.shape == (7, 7) and linear.states["y"].tolist() == list(range(1, 8))
-    push = 1e-6 * np.cos(np.arange(7))
-    ends = [
-        pc.simulate(problem, {"u": 2 + k * 1e-6}, {"y": about["y"] + k * np.pad(push, 1)})["y"][1]
-        for k in (1, -1)
-    ]
-    assert (ends[0] - ends[1])[1:-1] / 2 == pytest.approx(
-        linear.A @ push + 1e-6 * linear.B[:, 0], abs=1e-13
-    )
-    assert scipy.linalg.solve_discrete_are(
-        linear.A, linear.B, linear.Q, linear.R, s=linear.N
-    ).shape == (7, 7)
-
-
-@pytest.mark.parametrize("cells", [12, 60, 180])
-def test_a_point_actuator_misses_the_modes_with_a_node_there(cells):
-    W = pc.Lagrange(pc.interval(cells))
-    for place, period in ((1 / 2, 2), (1 / 3, 3), (1 / cells, cells)):
-        found = pc.controllability(heat(lambda y, u, p=place: u * at(y.test, p), space=W))
-        assert (found.size, found.rank) == (cells - 1, cells - cells // period)
-        if found.unreachable:
-            assert abs(found.unreachable[0].shape["y"]) == pytest.approx(
-                abs(wave := np.sin(period * np.pi * W.points[:, 0])) / wave.max(), abs=1e-6
-            )
-        assert found.stabilizable and bool(found) == (period == cells)
-
-
-def test_controllability_of_chains_and_of_repeated_eigenvalues():
-    assert pc.controllability(pc.load_problem("cart"))
-    x, v, u = State("x"), State("v"), Control("u")
-    wrong_end = pc.Problem(form=(Dt(x) - v - u) * x.test + Dt(v) * v.test, horizon=1, steps=10)
-    found = pc.controllability(wrong_end)
-    assert (found.rank, found.stabilizable) == (1, False)
-    assert "rank 1 of 2" in repr(found)
-    W = pc.Lagrange(pc.periodic(pc.interval(16), "left", "right"))
-    ring = heat(lambda y, u: u * at(y.test, 0.25), None, space=W)
-    assert pc.controllability(ring).rank == 9
-    assert pc.controllability(pc.load_problem("wavelet_heat"))
-
-
-@pytest.mark.parametrize("level", [5, 9])
-def test_explicit_euler_names_the_largest_stable_step(level):
-    problem = pc.load_problem("wavelet_heat", level=level).replace(scheme="explicit_euler")
-    with pytest.raises(pc.PdectrlError, match="unstable") as caught:
-        pc.simulate(problem)
-    limit = float(re.search(r"largest stable step is (\S+):", str(caught.value))[1])
-    assert limit == pytest.approx(2 / (10 * 4**level / (4 * np.pi**2)), rel=1e-3)
-    assert np.abs(pc.simulate(problem.replace(horizon=99.9 * limit))["y"]).max() < 5
-
-
-def test_explicit_euler():
-    x = State("x", initial=1)
-    problem = pc.Problem(
-        form=(Dt(x) + x - t) * x.test, running_cost=x, horizon=1, steps=2, scheme="explicit_euler"
-    )
-    result = pc.simulate(problem)
-    assert (result["x"].tolist(), result.cost) == ([1, 0.5, 0.5], 0.75)
-    stiffening = problem.replace(form=(Dt(x) + 30 * t * x) * x.test, steps=10)
-    with pytest.raises(pc.PdectrlError, match="unstable"):
-        pc.simulate(stiffening)
-
-
 REFUSALS = [
     (lambda: pc.solve(pc.load_problem("burgers1d"), "riccati"), "nonlinear.*adjoint"),
     (lambda: pc.solve(pc.load_problem("cart"), "riccati"), "bounds.*adjoint"),
@@ -407,46 +217,3 @@ def test_infinite_laws_with_modes_that_the_cost_does_not_see():
     assert (
         pc.simulate(insulated, pc.lqr(insulated, infinite=True)).cost < pc.simulate(insulated).cost
     )
-
-
-def test_hum_with_unlike_units_weights_and_a_target_that_is_already_met():
-    a, b, u, w = State("a"), State("b", initial=300), Control("u"), Control("w")
-    problem = pc.Problem(
-        form=(Dt(a) - 1e-9 * u) * a.test + (Dt(b) - w) * b.test,
-        running_cost=(1 + t) * u**2 + w**2 + Dt(w) ** 2,
-        constraints=[
-            Constraint("a", a, 1e-9, 1e-9, final=True),
-            Constraint("b", b, 301, 301, final=True),
-        ],
-        horizon=1,
-        steps=10,
-    )
-    assert pc.solve(problem, "hum").cost == pytest.approx(
-        pc.solve(problem, "direct").cost, rel=1e-8
-    )
-    assert pc.solve(problem, "hum", {"a": 1e-9, "b": 301}).cost == 0
-    assert pc.controllability(problem.replace(running_cost=0))
-
-
-def test_hum_never_returns_a_miss_that_instability_hides():
-    W = pc.Wavelets(3, 2)
-    y, u = State("y", W, sin(pi * W.x[0]) * W.x[1]), Control("u", W)
-    problem = pc.Problem(
-        form=diffusion(y, 0.1) - (u + 30 * y) * y.test * dx,
-        running_cost=u**2 * dx,
-        constraints=[Constraint("c", y - W.x[0], 0, 0, final=True)],
-        horizon=1,
-        steps=100,
-    )
-    with pytest.raises(pc.ConvergenceError, match="unstable"):
-        pc.solve(problem, "hum")
-
-
-@pytest.mark.parametrize("cells", [400, 1500])
-def test_explicit_euler_refuses_unstable_convection(cells):
-    y = State("y", pc.Lagrange(pc.periodic(pc.interval(cells), "left", "right")), sin(2 * pi * X))
-    form = diffusion(y, 1e-4) + (y.dx(0) - Control("u")) * y.test * dx
-    problem = pc.Problem(form=form, horizon=1, steps=10, substeps=100, scheme="explicit_euler")
-    for run in (pc.simulate, pc.solve):
-        with pytest.raises(pc.PdectrlError, match="unstable"):
-            run(problem)
