@@ -19,6 +19,10 @@ class InputError(PdectrlError):
     """An instance, a control, an action or an option does not fit the problem."""
 
 
+class SizeError(InputError):
+    """The work would not fit in memory."""
+
+
 class StepError(PdectrlError):
     """A time step has no solution that Newton's method can find."""
 

@@ -202,7 +202,7 @@ def check(case):
     problem = declare(case, mesh)
     model, reference = model_of(problem), Reference(case, mesh)
     episode = Episode(model, [{}])
-    episode.substep(model.no_control)
+    episode.advance(model.no_control, traced=False)
     z, span = episode.z, slice(0, model.earlier.stop)
     z[span] = rng.uniform(-1, 1, z[span].shape)
     direction = rng.uniform(-1, 1, z[span].shape)

@@ -92,7 +92,7 @@ class Function:
 
     def __call__(self, z: np.ndarray, matrix: Matrices | None = None) -> np.ndarray:
         """`matrix` saves looking A up."""
-        return self._remainder(z, (matrix or self.matrix(z)).times(z))
+        return self.remainder(z, (matrix or self.matrix(z)).times(z))
 
     @cached_property
     def reads(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Function:
         return read[:-1]
 
     @cached_property
-    def _remainder(self) -> Program:
+    def remainder(self) -> Program:
         return Program(_vector(integrand) for integrand in self._rest)
 
     def degree(self, span: slice) -> float:
@@ -154,19 +154,22 @@ class Derivative:
         places = self.pattern.find(*linear) if linear else np.zeros(0, int)
         self._taken = np.flatnonzero(places >= 0)
         self._places = places[self._taken]
+        self._base: tuple[Matrices, np.ndarray] | None = None
         # Values, if any, come first in the array that the program fills.
         self._offset = 0 if values is None else shape[0]
         extra = values or [[] for _ in blocks]
-        self._program = Program(
+        self.program = Program(
             outputs + _placed(group, self.pattern, self._offset)
             for group, outputs in zip(blocks, extra, strict=True)
         )
 
     def base(self, matrix: Matrices) -> np.ndarray:
         """The entries that come from A."""
-        data = np.zeros((self.pattern.size, matrix.data.shape[1]))
-        data[self._places] = matrix.data[self._taken]
-        return shared(data)
+        if (last := self._base) is None or last[0] is not matrix:
+            data = np.zeros((self.pattern.size, matrix.data.shape[1]))
+            data[self._places] = matrix.data[self._taken]
+            last = self._base = matrix, shared(data)
+        return last[1]
 
     def at(self, z: np.ndarray, matrix: Matrices) -> Matrices:
         """A Jacobian, given the function's A."""
@@ -175,7 +178,7 @@ class Derivative:
             return Matrices(self.pattern, base)
         out = np.zeros((self._offset + self.pattern.size, z.shape[1]))
         out[self._offset :] = base
-        return Matrices(self.pattern, self._program(z, out)[self._offset :])
+        return Matrices(self.pattern, self.program(z, out)[self._offset :])
 
     def with_value(
         self, z: np.ndarray, base: np.ndarray, matrix: Matrices
@@ -184,7 +187,7 @@ class Derivative:
         value, data = out[: self._offset], out[self._offset :]
         value.fill(0.0)
         data[:] = base
-        self._program(z, out)
+        self.program(z, out)
         return matrix.times(z, out=value), Matrices(self.pattern, data)
 
     def weighted(self, z: np.ndarray, multipliers: np.ndarray) -> Matrices:
@@ -192,7 +195,7 @@ class Derivative:
         if not self.varies and (multipliers := shared(multipliers)).shape[1] == 1:
             z = z[:, :1].copy()
         data = np.zeros((self.pattern.size, z.shape[1]))
-        self._program(z, data, multipliers)
+        self.program(z, data, multipliers)
         # At the edge of a domain, as for u**1.5 at zero, no curvature serves better than infinity.
         return Matrices(self.pattern, np.nan_to_num(data, copy=False, posinf=0.0, neginf=0.0))
 

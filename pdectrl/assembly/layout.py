@@ -47,5 +47,14 @@ class Layout:
         whole[:, self.dofs(variable)] = stored
         return whole
 
+    def kinds(self, span: slice) -> np.ndarray:
+        """For each row of a span, a label of its variable and component."""
+        labels, count = np.zeros(self.size, np.int32), 0
+        for (variable, role), rows in self.spans.items():
+            if span.start <= rows.start < span.stop:
+                labels[rows] = count + self.dofs(variable, role) % variable.components
+                count += variable.components
+        return labels[span]
+
     def owner(self, row: int) -> Variable:
         return next(key[0] for key, span in self.spans.items() if span.start <= row < span.stop)

@@ -1,16 +1,24 @@
-"""Chooses how to factorize, and checks that the factors can be trusted."""
+"""Chooses how to solve by structure and size, and checks that the solver can be trusted."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from pdectrl.kernels import lu
+from pdectrl.kernels import lu, threads
+from pdectrl.kernels.multigrid import Multigrid, Series
 from pdectrl.kernels.sparse import Matrices, Pattern
+from pdectrl.kernels.triangular import Factors, sweep
+from pdectrl.memory import require_memory
+
+# By dimension, the number of unknowns in one field from which multigrid is the faster.
+_MULTIGRID = {2: 3_000_000, 3: 60_000}
 
 
 class SingularError(ArithmeticError):
@@ -34,45 +42,78 @@ class Pivoted:
 
 @dataclass(frozen=True, eq=False)
 class Separate:
-    """The factors of a batch, each on its own."""
+    """The solvers of a batch, each on its own."""
 
-    members: list[lu.Factors | Pivoted]
+    members: list[Factors | Pivoted | Multigrid]
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        columns = zip(self.members, _time_first(right), strict=True)
-        return np.hstack([member.solve(column, transpose) for member, column in columns])
+        pairs = list(zip(self.members, _time_first(right), strict=True))
+        work = 100 * right.size
+        return np.hstack(threads.each(lambda pair: pair[0].solve(pair[1], transpose), pairs, work))
 
 
-Inverse = lu.Factors | Pivoted | Separate
+Inverse = Factors | Pivoted | Multigrid | Series | Separate
 
 
 class Solver:
-    """Factorizes matrices of one pattern."""
+    """For matrices of one pattern on a mesh of dimension `dim`.
 
-    def __init__(self, pattern: Pattern) -> None:
-        self.pattern = pattern
+    `kinds` has a label for each unknown's field and component. Without it, they are factorized.
+    """
+
+    def __init__(self, pattern: Pattern, dim: int, kinds: Any = None) -> None:
+        self.pattern, self._dim, self._kinds = pattern, dim, kinds
+        self.is_iterative = (
+            kinds is not None
+            and np.bincount(kinds).max() >= _MULTIGRID.get(dim, np.inf)
+            # A saddle point defeats multigrid.
+            and np.count_nonzero(np.equal(*pattern.entries)) == len(kinds)
+        )
 
     @cached_property
-    def _elimination(self) -> lu.Elimination:
-        return lu.Elimination(self.pattern)
+    def elimination(self) -> lu.Elimination:
+        return lu.Elimination(self.pattern, self._dim)
+
+    @cached_property
+    def _close_order(self) -> np.ndarray:
+        graph = Matrices(self.pattern, np.ones((self.pattern.size, 1))).scipy()
+        order = reverse_cuthill_mckee(graph)
+        return order[~self.pattern.given[order]]
 
     @property
     def fill(self) -> float:
         """The operations of a factorization, over those of a solve."""
-        return self._elimination.fill
+        return 100.0 if self.is_iterative else self.elimination.fill
 
-    def quick(self, matrices: Matrices) -> lu.Factors | Separate:
-        """Unchecked factors, for an iteration that corrects itself."""
-        elimination, data = self._elimination, matrices.data
-        if self.fill < lu.PANELS_PAY * (1 if data.shape[1] < 8 else 2):
-            return elimination.factorize(data)
-        members = [elimination.factorize_alone(column) for column in data.T]
-        return Separate([*members]) if len(members) > 1 else members[0]
+    @property
+    def size(self) -> int:
+        """About how many numbers one inverse holds."""
+        return 6 * self.pattern.size if self.is_iterative else self.elimination.size
+
+    def in_step(self, width: int) -> bool:
+        """Whether a batch is best factorized all at once."""
+        return self.fill < lu.PANELS_PAY * (1 if width < 8 else 2)
+
+    def quick(self, matrices: Matrices) -> Inverse:
+        """Unchecked, for an iteration that corrects itself."""
+        width = matrices.data.shape[1]
+        require_memory(self.size * width, f"Factorizing {width} matrices of this size")
+        if self.in_step(width):
+            return self.elimination.factorize(matrices.data)
+        work = width * self.size * self.fill
+        members = threads.each(lambda k: self._alone(matrices.member(k)), range(width), work)
+        return Separate(members) if width > 1 else members[0]
+
+    def _alone(self, matrix: Matrices) -> Factors | Multigrid:
+        if self.is_iterative:
+            direct = partial(Solver(self.pattern, self._dim).checked, matrix)
+            return Multigrid(matrix, self._close_order, self._kinds, direct)
+        return self.elimination.factorize_alone(matrix.data[:, 0])
 
     def checked(self, matrices: Matrices) -> Inverse:
-        """Factors that solve to rounding. Raises SingularError."""
+        """One that solves to rounding. Raises SingularError."""
         factors = self.quick(matrices)
-        good = _trial(matrices, factors)[0]
+        good = _trial(matrices, factors, 1e-9 if self.is_iterative else 1e-12)[0]
         if good.all():
             return factors
         members = [
@@ -82,12 +123,17 @@ class Solver:
         return Separate(members) if len(members) > 1 else members[0]
 
 
-def _member(factors: Inverse, index: int) -> lu.Factors | Pivoted:
+def for_series(inverse: Inverse, *tolerance: float) -> Inverse:
+    """The same, for one caller who has many similar right sides."""
+    return Series(inverse, *tolerance) if isinstance(inverse, Multigrid) else inverse
+
+
+def _member(factors: Inverse, index: int) -> Any:
     if isinstance(factors, Separate):
         return factors.members[index]
-    if not isinstance(factors, lu.Factors) or factors.data.shape[1] == 1:
+    if not isinstance(factors, Factors) or factors.data.shape[1] == 1:
         return factors
-    return lu.Factors(factors.structure, factors.data[:, [index]].copy())
+    return Factors(factors.structure, factors.data[:, [index]].copy())
 
 
 def _pivoted(matrix: Matrices, member: int) -> Pivoted:
@@ -122,7 +168,7 @@ def _trial(
         scale = np.ones((size, batch))
         for _ in range(4):
             scale = 1 / magnitude.times(1 / magnitude.times(scale), transpose=True)
-        answer = scale * np.random.default_rng(0).uniform(1, 2, (size, 1))
+        answer = scale * (1 + np.arange(size)[:, None] ** 2 * 0.6180339887 % 1)
         right = matrices.times(answer)
         found = factors.solve(right)
         stable = abs(matrices.times(found) - right) <= backward_error * magnitude.times(answer)
@@ -135,15 +181,15 @@ class Recurrence:
 
     def __init__(self, inverse: Inverse, links: Matrices) -> None:
         self._links, self._inverse = links, inverse
-        self._compiled: tuple[np.ndarray, ...] = ()
-        if isinstance(inverse, lu.Factors):
+        self._compiled: tuple = ()
+        if isinstance(inverse, Factors):
             steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
-            self._compiled = (*inverse.structure, _time_first(inverse.data), *steps)
+            self._compiled = (inverse.structure, _time_first(inverse.data), *steps)
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
         x, known = right.T.copy()[:, :, None], None
         if self._compiled:
-            lu.sweep(*self._compiled, x, transpose)
+            sweep(*self._compiled, x, transpose)
             return x[:, :, 0].T
         for n in range(len(x))[:: -1 if transpose else 1]:
             if known is not None:

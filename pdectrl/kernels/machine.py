@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import uint64
 
-from pdectrl.kernels.jit import jit
+from pdectrl.kernels.jit import jit, part
 
 OPS = (
     *("gather", "multiplier", "load", "scatter", "linear"),
@@ -76,7 +76,7 @@ def run(
                             _pointwise(op, reg, d, a, b, c, reals, data, n)
 
 
-@jit
+@part
 def _gather(
     reg: np.ndarray,
     d: int,
@@ -98,7 +98,7 @@ def _gather(
             reg[start + k] = source[uint64(i), first + k] if i >= 0 else 0.0
 
 
-@jit
+@part
 def _load(reg: np.ndarray, d: int, reals: np.ndarray, entry: int, count: int, width: int) -> None:
     if width == 1:
         for c in range(count):
@@ -110,7 +110,7 @@ def _load(reg: np.ndarray, d: int, reals: np.ndarray, entry: int, count: int, wi
             reg[start + k] = value
 
 
-@jit
+@part
 def _scatter(
     reg: np.ndarray,
     a: int,
@@ -130,7 +130,7 @@ def _scatter(
                 out[uint64(i), first + k] += reg[start + k]
 
 
-@jit
+@part
 def _combine(
     reg: np.ndarray,
     d: int,
@@ -164,7 +164,7 @@ def _combine(
         base = target
 
 
-@jit
+@part
 def _pointwise(
     op: int, reg: np.ndarray, d: int, a: int, b: int, c: int, reals: np.ndarray, data: int, n: int
 ) -> None:
@@ -200,7 +200,7 @@ def _pointwise(
             reg[d + k] = _transcendental(op, reg[a + k], reg[b + k])
 
 
-@jit
+@part
 def _transcendental(op: int, x: float, y: float) -> float:
     if op == EXP:
         return math.exp(x)

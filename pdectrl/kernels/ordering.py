@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+import pymetis
 import scipy.sparse as sp
 from scipy.sparse.csgraph import depth_first_order
 from scipy.sparse.linalg import spilu
@@ -10,43 +13,53 @@ from scipy.sparse.linalg import spilu
 from pdectrl.kernels.jit import jit
 from pdectrl.kernels.sparse import Pattern
 
-_PANEL = 48
+# From this size on, nested dissection beats minimum degree in 2D and 3D.
+_DISSECT = 2000
 
 
-def analyse(pattern: Pattern) -> tuple[np.ndarray, Pattern, np.ndarray]:
-    """The order, the pattern of U above its diagonal, and where each panel starts.
+class Analysis(NamedTuple):
+    order: np.ndarray
+    filled: Pattern  # its row j lists L's column j, below the diagonal
+    given: int  # how many unknowns at the start of the order have an equation to themselves
+    depth: np.ndarray  # how many columns before each have its pattern, apart from their own rows
 
-    A panel is a run of rows in which each has the pattern of the one before, less its first entry.
-    """
-    size, order = pattern.shape[0], _minimum_degree(pattern)
-    parent = _walk(pattern, order)[0]
+
+def analyse(pattern: Pattern, dim: int) -> Analysis:
+    """A given unknown, such as a Dirichlet value, goes first and fills nothing in."""
+    size, given = pattern.shape[0], pattern.given
+    order, count = _sparse_order(pattern, dim), int(given.sum())
+    parent = _walk(pattern, order, count)[0]
     # Finish each subtree before the next, so that panels are long and solves stay in the cache.
     links = np.where(parent < 0, size, parent), np.arange(size)
     tree = sp.csr_array((np.ones(size), links), (size + 1, size + 1))
     order = order[depth_first_order(tree, size, return_predecessors=False)[:0:-1]]
-    parent, starts, columns = _walk(pattern, order, listing=True)
+    order = order[np.argsort(~given[order], kind="stable")]
+    parent, starts, columns = _walk(pattern, order, count, listing=True)
     filled = Pattern(pattern.shape, [])
     filled.starts, filled.columns, filled.size = starts.astype(np.uint64), columns, len(columns)
     index, lengths = np.arange(size), np.diff(starts)
     joins = np.append(False, (parent[:-1] == index[1:]) & (lengths[:-1] == lengths[1:] + 1))
-    depth = index - np.maximum.accumulate(np.where(joins, 0, index))
-    return order, filled, np.append(index[depth % _PANEL == 0], size).astype(np.uint64)
+    return Analysis(order, filled, count, index - np.maximum.accumulate(np.where(joins, 0, index)))
 
 
-def _minimum_degree(pattern: Pattern) -> np.ndarray:
+def _sparse_order(pattern: Pattern, dim: int) -> np.ndarray:
     """An unknown with no diagonal entry, such as a pressure, waits for its neighbours."""
-    size = pattern.shape[0]
+    size, given = pattern.shape[0], pattern.given
     rows, columns = pattern.entries
     degree = np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size)
-    # Minimum degree takes quadratic time on a dense row, such as an integral's. Those go last.
+    # A dense row, such as an integral's, would take quadratic time to order. Those go last.
     dense = degree > 200 + 10 * np.sqrt(size)
-    kept = ~dense[rows] & ~dense[columns]
+    kept = ~(dense | given)[rows] & ~(dense | given)[columns] & (rows != columns)
     graph = sp.csc_array((np.ones(kept.sum()), (rows[kept], columns[kept])), pattern.shape)
-    dominant = graph + sp.diags_array(degree + 1.0, format="csc")
-    # SciPy offers the ordering only with a factorization, so ask for one that drops everything.
-    options = {"SymmetricMode": True}
-    empty = spilu(dominant, 1e9, 1, "basic", "MMD_AT_PLUS_A", 0.0, options=options)
-    rank = empty.perm_c + size * dense.astype(float)
+    if dim > 1 and size >= _DISSECT and graph.nnz:
+        graph = graph + graph.T
+        places = pymetis.nested_dissection(pymetis.CSRAdjacency(graph.indptr, graph.indices))[1]
+    else:
+        # SciPy offers minimum degree only with a factorization, so ask for one that drops all.
+        dominant = graph + sp.diags_array(degree + 1.0, format="csc")
+        options = {"SymmetricMode": True}
+        places = spilu(dominant, 1e9, 1, "basic", "MMD_AT_PLUS_A", 0.0, options=options).perm_c
+    rank = np.where(given, -1.0, np.asarray(places) + size * dense)
     has_pivot = np.zeros(size, bool)
     has_pivot[rows[rows == columns]] = True
     waits = ~has_pivot[rows] & has_pivot[columns]
@@ -54,24 +67,26 @@ def _minimum_degree(pattern: Pattern) -> np.ndarray:
     return np.argsort(rank, kind="stable")
 
 
-def _walk(pattern: Pattern, order: np.ndarray, listing: bool = False) -> tuple[np.ndarray, ...]:
+def _walk(
+    pattern: Pattern, order: np.ndarray, given: int, listing: bool = False
+) -> tuple[np.ndarray, ...]:
     rank = np.argsort(order).astype(np.int32)
     rows, columns = (rank[index] for index in pattern.entries)
     below = Pattern(pattern.shape, [(np.maximum(rows, columns), np.minimum(rows, columns))])
     ends, filled = np.zeros(len(order), np.int64), np.empty(0, np.uint32)
-    parent = _fill(below.starts, below.columns, ends, filled)
+    parent = _fill(below.starts, below.columns, given, ends, filled)
     starts = np.append(0, np.cumsum(ends))
     if listing:
         filled = np.empty(starts[-1], np.uint32)
-        _fill(below.starts, below.columns, starts.copy(), filled)
+        _fill(below.starts, below.columns, given, starts.copy(), filled)
     return parent, starts, filled
 
 
 @jit
 def _fill(
-    starts: np.ndarray, columns: np.ndarray, ends: np.ndarray, filled: np.ndarray
+    starts: np.ndarray, columns: np.ndarray, given: int, ends: np.ndarray, filled: np.ndarray
 ) -> np.ndarray:
-    """Climb the elimination tree from each entry. Counts each row of U, and lists it given room."""
+    """Climb the elimination tree from each entry. Counts each column, and lists it given room."""
     size = len(starts) - 1
     parent, visited = np.empty(size, np.int64), np.empty(size, np.int64)
     for i in range(size):
@@ -81,8 +96,10 @@ def _fill(
             while visited[j] != i:
                 if len(filled):
                     filled[ends[j]] = i
+                ends[j] += 1
+                if j < given:
+                    break
                 if parent[j] < 0:
                     parent[j] = i
-                ends[j] += 1
                 visited[j], j = i, parent[j]
     return parent

@@ -31,7 +31,7 @@ class Program:
         self._tabulate, self._reach = tabulate, 0
         segments = [self._segment(outputs) for outputs in groups if outputs]
         self.empty = not segments
-        self._arrays = (
+        self.arrays = (
             np.array(segments, np.uint64).reshape(-1, 4),
             np.array(self._code, np.uint64).reshape(-1, 10),
             self._integers.joined(),
@@ -44,7 +44,7 @@ class Program:
         if len(out) < self._reach:  # The machine checks no index.
             raise IndexError("The output array is too short for this program.")
         if not self.empty:
-            machine.run(*self._arrays, z, multipliers, out)
+            machine.run(*self.arrays, z, multipliers, out)
         return out
 
     def _segment(self, outputs: list[Output]) -> tuple[int, int, int, int]:

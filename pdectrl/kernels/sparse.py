@@ -38,6 +38,31 @@ class Pattern:
     def entries(self) -> Entries:
         return self.rows, self.columns.view(np.int32)
 
+    @cached_property
+    def given(self) -> np.ndarray:
+        """Which unknowns have an equation to themselves, as a Dirichlet value has."""
+        alone = np.diff(self.starts) == 1
+        alone[alone] = self.columns[self.starts[:-1][alone]] == np.flatnonzero(alone)
+        return alone
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        """The entries between unknowns that are not given, and under them their mirror images."""
+        rows, columns = self.entries
+        places = np.flatnonzero((rows != columns) & ~self.given[columns]).astype(np.int32)
+        return np.array([places, self.find(columns[places], rows[places])])
+
+    def is_symmetric(self, data: np.ndarray) -> bool:
+        """To rounding, apart from the given unknowns."""
+        places, mirrors = self._pairs
+        if (mirrors < 0).any():
+            return False
+        rows, columns = self.entries
+        roots = np.zeros(self.shape[0])
+        roots[rows[rows == columns]] = np.sqrt(abs(data[rows == columns]))
+        sizes = abs(data[places]) + roots[rows[places]] * roots[columns[places]]
+        return bool((abs(data[places] - data[mirrors]) <= 2e-15 * sizes).all())
+
     def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The position of each entry, or -1."""
         rows, columns = np.broadcast_arrays(rows, columns)
@@ -109,7 +134,16 @@ def accumulate(
                 total += values[p] * source[columns[p]]
             target[i] += sign * total
         else:
-            for p in entries:
+            first, end, to = starts[i], starts[i + one], i * width
+            # Three entries at a pass save most of the stores.
+            while first + one + one < end and data.shape[1] == 1 and not transpose:
+                p, q, r = first, first + one, first + one + one
+                a, b, c = columns[p] * width, columns[q] * width, columns[r] * width
+                x_a, x_b, x_c = sign * values[p], sign * values[q], sign * values[r]
+                for k in range(width):
+                    target[to + k] += x_a * source[a + k] + x_b * source[b + k] + x_c * source[c + k]
+                first = r + one
+            for p in range(first, end):
                 j = uint64(columns[p])
                 to, at = (j * width, i * width) if transpose else (i * width, j * width)
                 if data.shape[1] == 1:

@@ -113,8 +113,8 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, current: torch.Tensor, controls: torch.Tensor, episode: Episode) -> tuple:
         model = episode.model
-        ctx.model, ctx.vectors = model, []
-        cost = episode.step(np.ascontiguousarray(controls.detach().numpy().T), ctx.vectors)
+        cost = episode.step(controls.detach().numpy().T, traced=True)
+        ctx.model, ctx.vectors = model, episode.trace
         z, ctx.alive = episode.z, ~episode.failed
         ctx.ends = [model.path, model.terminal, model.final_cost][: 3 if episode.done else 1]
         rows = [function(z) if function.size else z[:0] for function in ctx.ends[:2]]

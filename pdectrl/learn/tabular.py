@@ -116,7 +116,7 @@ class Grid:
             broken = np.zeros((points, actions), bool)
             for k in range(actions):
                 episode.restart()
-                episode.steps, episode.substeps = step, step * problem.substeps
+                episode.steps = step
                 costs[:, k] = episode.step(np.repeat(self._controls[:, [k]], points, axis=1))
                 ends[:, k] = self.interface.vectors(episode)[:, : len(self.axes)]
                 broken[:, k] = np.any(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from pdectrl.errors import InputError, PdectrlError, StepError
 from pdectrl.kernels.linear import SingularError
+from pdectrl.kernels.stepping import copy_rows, hold
 from pdectrl.model import equations
+from pdectrl.model.compiled import CompiledStep, compiled_step
 from pdectrl.model.instances import Instance, first_vectors, start_times
 from pdectrl.model.model import Model
 from pdectrl.model.stability import Stability
@@ -80,7 +84,7 @@ class Episode:
         fixed = self.given[model.noise]
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
         self._static = model.static
-        self._has_static = bool(self._static.any())
+        self._has_static, self._has_limits = bool(self._static.any()), bool(model.path.size)
         self._bind()
         if started:
             self.restart()
@@ -91,13 +95,17 @@ class Episode:
         self._stability = Stability(model) if model.is_explicit else None
         self._matrices = {f: f.matrix(self.given) for f in (model.running_cost, model.path)}
 
+    @cached_property
+    def _compiled(self) -> CompiledStep | None:
+        if self._stability and not self._stability.is_constant:
+            return None
+        return compiled_step(self.model, self.first)
+
     def __getstate__(self) -> dict:
         """A copy takes the state, and finds the matrices again through the problem."""
-        return (
-            self.__dict__
-            | dict.fromkeys(["_newton", "_stability", "_matrices"])
-            | {"model": self.model.problem}
-        )
+        bound = ("_newton", "_stability", "_matrices", "_compiled")
+        state = {name: value for name, value in self.__dict__.items() if name not in bound}
+        return state | {"model": self.model.problem}
 
     def __setstate__(self, state: dict) -> None:
         self.__dict__.update(state, model=model_of(state["model"]))
@@ -107,7 +115,7 @@ class Episode:
         """Go back to the start, with the static ones among `controls`."""
         model = self.model
         self.z = z = self.given.copy()
-        self.substeps = self.steps = 0
+        self.steps = 0
         self.failed, self._any_failed = np.zeros(z.shape[1], bool), False
         self.violations: dict[str, np.ndarray] = {}
         if controls is not None:
@@ -122,50 +130,58 @@ class Episode:
     def done(self) -> bool:
         return self.steps == self.model.problem.steps
 
-    def step(self, controls: np.ndarray, trace: list[np.ndarray] | None = None) -> np.ndarray:
+    def step(self, controls: np.ndarray, traced: bool = False) -> np.ndarray:
         """Hold the controls over one step, and give its cost. The first step fixes static ones.
 
-        Each substep's z is added to `trace`.
+        If it is `traced`, `trace` then has each substep's z.
         """
-        model, cost = self.model, np.zeros(controls.shape[1])
+        model = self.model
         if self._has_static and self.steps == 0:
             self.restart(controls)
         elif self._has_static:
             controls = np.where(self._static[:, None], self.z[model.controls], controls)
-        z, self.violations = self.z, {}
-        for _ in range(model.problem.substeps):
-            self.substep(controls)
-            if trace is not None:
-                trace.append(z.copy())
-            cost += model.running_cost(z, self._matrices[model.running_cost])[0]
-            if model.path.size:
-                rows = model.path(z, self._matrices[model.path])
-                for name, excess in model.path_limits.violations(rows).items():
-                    self.violations[name] = np.maximum(excess, self.violations.get(name, 0.0))
+        cost = self.advance(controls, traced or self._has_limits, priced=True)
+        self.violations = {}
+        if self._has_limits:
+            rows = [model.path(z, self._matrices[model.path]) for z in self.trace]
+            self.violations = model.path_limits.violations(np.array(rows))
         if self.done:
-            cost += model.final_cost(z)[0]
-            self.violations |= model.final_limits.violations(model.terminal(z))
-        if not np.isfinite(cost).all():
+            cost += model.final_cost(self.z)[0]
+            if model.terminal.size:
+                self.violations |= model.final_limits.violations(model.terminal(self.z)[None])
+        if not math.isfinite(cost[0] if len(cost) == 1 else np.abs(cost).max()):
             reason = (
                 "the cost is NaN or infinite. The solution may have blown up, or a root, logarithm "
                 "or division in the cost has left its domain"
             )
             self._require(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
-            cost[self.failed] = 0.0
+        if self._any_failed:
+            cost[self.failed & ~np.isfinite(cost)] = 0.0
         return cost
 
-    def substep(self, controls: np.ndarray) -> None:
-        model, z = self.model, self.z
-        if self.substeps % model.problem.substeps == 0:
-            z[model.earlier] = z[model.current]
-            z[model.controls] = controls
-            self.steps += 1
-            if self.noise is not None:
-                z[model.noise] = self.noise[self.steps]
-        else:
-            z[model.dynamics.old] = z[model.unknowns]
-        self.substeps += 1
-        z[model.moment.start :] = self.timetable[self.substeps]
+    def advance(self, controls: np.ndarray, traced: bool, priced: bool = False) -> np.ndarray:
+        """One step of the equations. Gives the running cost if it is `priced`."""
+        z, count = self.z, self.model.problem.substeps
+        first, self.steps = self.steps * count + 1, self.steps + 1
+        noise = z[:0] if self.noise is None else self.noise[self.steps]
+        inputs = np.array(controls, float, order="C"), noise, self.timetable[first : first + count]
+        self._cost = np.zeros((int(priced), z.shape[1]))
+        # An explicit scheme's first step is checked for stability.
+        if self._compiled and not (self._any_failed or (self._stability and first == 1)):
+            self.trace = np.empty((count if traced else 1, *z.shape))
+            if self._compiled(z, inputs, self.trace, self._cost):
+                self.z = self.trace[-1]
+                return self._cost.ravel()
+            self._cost[:] = 0.0
+        self.z, self.trace = z.copy(), np.empty((count * traced, *z.shape))
+        hold(self, self.z, self.model.rows, inputs, 0)
+        return self._cost.ravel()
+
+    copy_rows = staticmethod(copy_rows)
+
+    def substep(self, z: np.ndarray, left: int) -> bool:
+        """With every safeguard. `left` more follow in this step."""
+        model = self.model
         if self._stability:
             self._stability.check(z)
         if self._any_failed:
@@ -177,6 +193,11 @@ class Episode:
             z[:, self.failed] = frozen
         if failures:
             self._require(failures)
+        if len(self._cost):
+            self._cost += model.running_cost(z, self._matrices[model.running_cost])
+        if len(self.trace):
+            self.trace[-1 - left] = z
+        return True
 
     def _require(self, failures: dict[int, str]) -> None:
         if self._tolerant and self.steps and failures:

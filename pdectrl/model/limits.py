@@ -97,8 +97,8 @@ class Limits:
         return sizes
 
     def violations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Each constraint's largest, for each column."""
-        excess = abs(self.excess(rows))
+        """Each constraint's largest, for each member, from rows as [time, row, member]."""
+        excess = abs(self.excess(rows)).max(axis=0)
         return {name: excess[span].max(axis=0, initial=0.0) for name, span in self.spans.items()}
 
 

@@ -145,6 +145,7 @@ class Model:
         self.noise = add([p for p in problem.parameters if p.each_step])
         spans = [layout.add(*key) for key in MOMENT]
         self.moment = slice(spans[0].start, layout.size)
+        self.rows = self.controls.start, self.earlier.start, self.noise.start, self.moment.start
         # Evaluators need only these rows, so they also serve vectors that were stored.
         self.stored, self.layout = layout.copy(), layout
 
@@ -200,7 +201,7 @@ class Model:
         span, first = self.layout.span(control), self.controls.start
         return slice(span.start - first, span.stop - first)
 
-    @property
+    @cached_property
     def static(self) -> np.ndarray:
         """Which rows of the controls are constant in time."""
         mask = np.zeros(len(self.lower), bool)
@@ -219,6 +220,13 @@ class Model:
 
     def timetable(self, starts: np.ndarray) -> np.ndarray:
         """The moment and the clock's rows at every substep: [substep, row, start]."""
+        return self._timetable(starts) if starts.any() else self._usual_timetable
+
+    @cached_property
+    def _usual_timetable(self) -> np.ndarray:
+        return self._timetable(np.zeros(1))
+
+    def _timetable(self, starts: np.ndarray) -> np.ndarray:
         count = self.problem.steps * self.problem.substeps + 1
         moments = self.moments(starts, np.arange(count)).reshape(len(MOMENT), -1)
         rows = np.vstack([moments, self.clock.values(moments)])

@@ -1,25 +1,20 @@
-"""Newton's method for the unknowns of a step, for a batch at once."""
+"""The safeguards of Newton's method: checked and reused factors, damping, and diagnoses."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from numba import uint64
 
 from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
-from pdectrl.kernels.jit import jit
-from pdectrl.kernels.linear import Inverse, SingularError, Solver
+from pdectrl.kernels.linear import Inverse, SingularError, Solver, for_series
 from pdectrl.kernels.sparse import Matrices
+from pdectrl.kernels.stepping import DONE, FAILED, FULL_STEPS, RUNNING, iterate, update
 
-# The estimated error at which to stop, relative to each state's size.
-_TOLERANCE = 1e-12
-_FULL_STEPS, _DAMPED_STEPS, _HASTY_STEPS = 25, 200, 8
+_DAMPED_STEPS, _HASTY_STEPS = 200, 8
 # From this fill on, the old factors serve while they converge fast.
 _WORTH_REUSING = 12
-RUNNING, DONE, FAILED = 0, 1, 2
 
 
 class Equations:
@@ -30,7 +25,8 @@ class Equations:
         self.unknowns = slice(0, function.size)
         self.derivative = function.jacobian(self.unknowns, with_value=True)
         self.is_linear = function.degree(self.unknowns) <= 1
-        self.solver = Solver(self.derivative.pattern)
+        dim = max(v.space.mesh.dim if v.space else 0 for v, _ in layout.spans)
+        self.solver = Solver(self.derivative.pattern, dim, layout.kinds(self.unknowns))
         ends = {span.stop for span in layout.spans.values() if span.stop <= function.size}
         self.blocks = np.array([0, *sorted(ends)], np.uint64)
         self._last: tuple[np.ndarray, Inverse] | None = None
@@ -44,7 +40,7 @@ class Equations:
         if not self.derivative.is_constant:
             return self.solver.checked(jacobian)
         last = self._last
-        if last is None or not np.array_equal(last[0], jacobian.data):
+        if last is None or not (last[0] is jacobian.data or np.array_equal(last[0], jacobian.data)):
             last = self._last = jacobian.data, self.solver.checked(jacobian)
         return last[1]
 
@@ -65,15 +61,14 @@ class Newton:
         self._matrix = equations.function.matrix(z)
         self._base = equations.derivative.base(self._matrix)
         self._factors: Inverse | None = None
-        constant = equations.derivative.is_constant
-        self._reuses = constant or equations.solver.fill > _WORTH_REUSING
+        self._reuses = equations.solver.fill > _WORTH_REUSING
         self._checked, self._first = False, z
 
     def __call__(self, z: np.ndarray, hasty: bool = False) -> dict[int, str]:
         """Replace the guess in `z` with the solution. Gives the reason for each failure."""
         equations, guess = self._equations, z[self._equations.unknowns].copy()
         try:
-            status = self._iterate(z, _FULL_STEPS, damped=False)
+            status = self._iterate(z, FULL_STEPS, damped=False)
         except SingularError:
             status = np.full(z.shape[1], FAILED)
         if status is None:
@@ -133,48 +128,38 @@ class Newton:
 
     def _iterate(self, z: np.ndarray, limit: int, damped: bool) -> np.ndarray | None:
         """None if every member converged, else the status of each."""
+        self._progress, self._damped, self._cut_short = np.zeros((2, z.shape[1])), damped, False
+        return None if iterate(self, z, limit) else self._progress[0]
+
+    def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple[int, int, float]:
         equations = self._equations
-        function, constant = equations.function, equations.derivative.is_constant
-        status, sizes = np.zeros(z.shape[1], np.int8), np.zeros(z.shape[1])
-        fresh, stalled = self._factors is None or not self._reuses, False
-        judge: Any = None
-        for count in range(limit):
-            if fresh and constant:
-                self._factors = equations.inverse(
-                    Matrices(equations.derivative.pattern, self._base)
-                )
-            if constant or not fresh:
-                residual = function(z, self._matrix)
-            else:
-                residual, jacobian = self._linearize(z)
-                if stalled:
-                    status[(status == RUNNING) & self._at_rounding(z, residual, jacobian)] = DONE
-                if damped or not self._checked:
-                    self._factors, self._checked = equations.inverse(jacobian), True
-                else:
-                    self._factors = equations.solver.quick(jacobian)
-            assert self._factors is not None
-            step = self._factors.solve(residual)
+        return update(z, step, z[equations.old], equations.blocks, order, self._progress)
+
+    def direction(self, z: np.ndarray, count: int, rate: float) -> tuple[np.ndarray, float]:
+        """The step to subtract, and its order of convergence."""
+        equations, damped, status = self._equations, self._damped, self._progress[0]
+        if equations.derivative.is_constant:
+            jacobian = Matrices(equations.derivative.pattern, self._base)
+            self._factors = self._factors or for_series(equations.inverse(jacobian))
+            return self._factors.solve(equations.function(z, self._matrix)), np.inf
+        serves = self._reuses or (count > 0 and equations.is_linear)
+        if self._factors and serves and not damped and rate <= 0.15:
+            return self._factors.solve(equations.function(z, self._matrix)), 1.0
+        residual, jacobian = self._linearize(z)
+        if rate > 0.5 or self._cut_short:
+            noise = self._at_rounding(z, residual, jacobian)
+            status[(status == RUNNING) & noise] = DONE
+        if damped or not self._checked:
+            self._factors, self._checked = equations.inverse(jacobian), True
+        else:
+            self._factors = equations.solver.quick(jacobian)
+        step = self._factors.solve(residual)
+        if count <= FULL_STEPS:
             # Each step is judged in its own norm at first. That is faster, but can go in circles.
-            judge = self._factors if count <= _FULL_STEPS else judge
-            if (
-                damped
-                and not constant
-                and status[0] == RUNNING
-                and self._shortened(z, residual, step, judge)
-            ):
-                sizes[:], fresh, stalled = 0.0, True, True
-                continue
-            # A Newton step's error is far below the estimate, which assumes linear convergence.
-            tolerance = np.inf if constant else _TOLERANCE * (10 if fresh else 0.1)
-            running, failed, rate = _update(
-                z, step, z[equations.old], equations.blocks, tolerance, status, sizes
-            )
-            if not running:
-                return status if failed else None
-            fresh = damped or not (self._reuses or equations.is_linear) or rate > 0.15
-            stalled = rate > 0.5
-        return status
+            self._judge = self._factors
+        running = damped and status[0] == RUNNING
+        self._cut_short = running and self._shortened(z, residual, step, self._judge)
+        return (0.0 * step, 0.0) if self._cut_short else (step, 2.0)
 
     def _at_rounding(self, z: np.ndarray, residual: np.ndarray, jacobian: Matrices) -> np.ndarray:
         """Whether the residual is noise. A state that is zero never settles in relative terms."""
@@ -211,45 +196,3 @@ class Newton:
         if part < 1:
             z[unknowns] = trial[unknowns]
         return part < 1
-
-
-@jit
-def _update(
-    z: np.ndarray,
-    step: np.ndarray,
-    old: np.ndarray,
-    blocks: np.ndarray,
-    tolerance: float,
-    status: np.ndarray,
-    sizes: np.ndarray,
-) -> tuple[int, int, float]:
-    """Step the running members. Gives how many still run, how many failed, and the worst rate."""
-    width = uint64(z.shape[1])
-    work = np.zeros((4, z.shape[1]))
-    for block in range(len(blocks) - 1):
-        for i in range(blocks[block], blocks[block + 1]):
-            for k in range(width):
-                change = step[i, k] if status[k] == RUNNING else 0.0
-                value = z[i, k] - change
-                z[i, k] = value
-                work[0, k] = max(work[0, k], abs(change))
-                work[1, k] = max(work[1, k], max(abs(value), abs(old[i, k])))
-                work[2, k] += 0.0 * value  # NaN unless every value is finite
-        for k in range(width):
-            work[3, k] = max(work[3, k], work[0, k] / max(work[1, k], work[0, k], 1e-300))
-            work[0, k] = work[1, k] = 0.0
-    running, failed, worst = 0, 0, 0.0
-    for k in range(width):
-        if status[k] == RUNNING:
-            size, known = work[3, k], sizes[k] > 0
-            rate = size / sizes[k] if known else 1.0
-            sizes[k] = size
-            if work[2, k] != 0:
-                status[k] = FAILED
-            elif size * min(rate, 1.0) <= tolerance:
-                status[k] = DONE
-            else:
-                running += 1
-                worst = max(worst, rate if known else 0.0)
-        failed += status[k] == FAILED
-    return running, failed, worst

@@ -24,12 +24,12 @@ class Stability:
     def __init__(self, model: Model) -> None:
         dynamics = model.dynamics
         self._model, self._links = model, dynamics.function.jacobian(dynamics.old)
-        self._constant = dynamics.derivative.is_constant and self._links.is_constant
+        self.is_constant = dynamics.derivative.is_constant and self._links.is_constant
         self._probe: np.ndarray | None = None
 
     def check(self, z: np.ndarray) -> None:
         first = self._probe is None
-        if self._constant and not first:
+        if self.is_constant and not first:
             return
         if self._probe is None:
             self._probe = np.random.default_rng(0).normal(

@@ -40,7 +40,7 @@ class Trajectory:
         violations = {
             name: float(excess.max())
             for output, rows in zip(horizon.outputs, self.values, strict=True)
-            for name, excess in (output.limits.violations(rows) if output.limits else {}).items()
+            for name, excess in (output.limits.violations(rows[None]) if output.limits else {}).items()
         }
         first, ends = self.start[model.current], self.z[:, problem.substeps - 1 :: problem.substeps]
         rows = np.hstack([first, first, ends[model.current]])

@@ -51,7 +51,7 @@ class Horizon:
         self.size = len(self.lower)
         self.start = self.episode.first
         if model.is_explicit:
-            self.episode.substep(self.start[model.controls])  # It refuses an unstable step.
+            self.episode.advance(self.start[model.controls], False)  # It refuses an unstable step.
         outputs = [
             Output(model.running_cost, EVERY),
             Output(model.final_cost, LAST),
@@ -158,8 +158,8 @@ class Horizon:
             np.negative(self._constant_recurrence.solve(residual), out=unknowns[:, 1:])
             if np.isfinite(unknowns).all():
                 return unknowns
-        for n in range(self.count):
-            step = n // model.problem.substeps + 1
-            episode.substep(controls[:, step : step + 1])
-            unknowns[:, n + 1] = episode.z[model.unknowns, 0]
+        k = model.problem.substeps
+        for n in range(self.steps):
+            episode.advance(controls[:, n + 1 : n + 2], traced=True)
+            unknowns[:, n * k + 1 : n * k + k + 1] = episode.trace[:, model.unknowns, 0].T
         return unknowns

@@ -16,8 +16,8 @@ from pdectrl.assembly.terms import Term
 from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.measures import Functional, Measure, ds, dx
 from pdectrl.forms.symbols import ControlVariable
-from pdectrl.kernels.lu import Elimination
-from pdectrl.kernels.sparse import Pattern
+from pdectrl.kernels.linear import Solver
+from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.model.model import Model
 from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
@@ -99,15 +99,16 @@ class _Block:
         lift = np.where(diagonal > 0, 1e-9 * diagonal, diagonal.max() or 1.0)
         matrix = sp.coo_array(matrix + sp.diags_array(lift))
         matrix.sum_duplicates()
-        pattern = Pattern(matrix.shape, [matrix.coords])
-        elimination = Elimination(pattern)
-        self._factors = elimination.factorize_alone(matrix.data)
-        if (self._factors.data[-len(diagonal) :] <= 0).any():
-            self._factors = elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
+        dim = control.space.mesh.dim if control.space else 0
+        solver = Solver(Pattern(matrix.shape, [matrix.coords]), dim, model.layout.kinds(now))
+        inverse: Any = solver.quick(Matrices(solver.pattern, matrix.data[:, None]))
+        if not solver.is_iterative and (inverse.data[-len(diagonal) :] <= 0).any():
+            inverse = solver.elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
+        self._inverse = inverse.cycled if solver.is_iterative else inverse.solve
         self.diagonal = self.diagonal * (diagonal + lift)[:, None]
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        solved = self._factors.solve(gradient.reshape(self.diagonal.shape))
+        solved = self._inverse(gradient.reshape(self.diagonal.shape))
         if self._bands is not None:
             solved = solve_banded((1, 1), self._bands, solved.T, check_finite=False).T
         return solved.ravel() if self.weight == 1 else solved.ravel() / self.weight

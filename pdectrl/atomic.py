@@ -1,0 +1,30 @@
+"""Writes that leave the old file whole if they fail."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pdectrl.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A new name beside `path`. What is written there takes its place at the end."""
+    path = Path(os.path.realpath(path.expanduser()))
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(
+            f"Cannot write {path}: {cause}. Check that its folder exists and that the disk has "
+            "room. A file that was there is unchanged."
+        ) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,134 @@
+"""A whole step of a narrow system in one call, for a block of instances at a time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from pdectrl.kernels import lu, machine, sparse, stepping, triangular
+from pdectrl.kernels.jit import jit, part, with_compiled_methods
+from pdectrl.kernels.linking import linked
+from pdectrl.kernels.stepping import FULL_STEPS, hold, iterate
+
+_A, _STARTS, _INDEX = "f8[:, ::1]", "u8[::1]", "u4[::1]"
+_accumulate = linked(sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1, b1)")
+_run = linked(machine.run, f"void(u8[:, ::1], u8[:, ::1], i4[::1], f8[::1], {_A}, {_A}, {_A})")
+_factorize = linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, intp[::1], {_A}, {_A})")
+_solve = linked(
+    triangular.solve_in_place,
+    f"void(u8[:, ::1], {_INDEX}, {_INDEX}, {_STARTS}, {_A}, {_A}, {_A}, b1)",
+)
+_copy = linked(stepping.copy_rows, f"void({_A}, {_A}, intp)")
+_update = linked(stepping.update, f"Tuple((intp, intp, f8))({_A}, {_A}, {_A}, {_STARTS}, f8, {_A})")
+
+# A sparse matrix with its data as [block, entry, member], then a program's four arrays.
+Assembly = tuple[np.ndarray, ...]
+
+
+def link() -> None:
+    for kernel in (_accumulate, _run, _factorize, _solve, _copy, _update):
+        kernel.link()  # type: ignore[attr-defined]
+
+
+@with_compiled_methods
+class _Block(NamedTuple):
+    """Some members of a batch, few enough to stay in the cache through a whole step."""
+
+    number: int
+    equations: Assembly  # the program gives the residual and then the Jacobian
+    running_cost: Assembly
+    base: np.ndarray  # the Jacobian's linear part; empty if `factors` is constant
+    structure: tuple
+    places: np.ndarray
+    factors: np.ndarray
+    states: np.ndarray  # where each starts
+    old: np.ndarray
+    values: np.ndarray
+    work: np.ndarray
+    progress: np.ndarray
+    cost: np.ndarray  # empty if it is not wanted
+    trace: np.ndarray  # of every substep, or only of the last
+
+    def substep(self, z: np.ndarray, left: int) -> bool:
+        _clear(self.progress)
+        solved = iterate(self, z, FULL_STEPS)
+        if len(self.cost):
+            _assemble(self.running_cost, self.number, z, self.cost)
+        if left < len(self.trace):
+            _store(self.trace[len(self.trace) - 1 - left], z, self.number)
+        return solved
+
+    def direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
+        step, jacobian = self.values[: len(self.work)], self.values[len(self.work) :]
+        starts, columns, order, strips = self.structure
+        _clear(step)
+        _copy(jacobian, self.base, 0)
+        _assemble(self.equations, self.number, z, self.values)
+        if len(jacobian):
+            _factorize(starts, columns, self.places, jacobian, self.factors)
+        _solve(starts, columns, order, strips, self.factors, step, self.work, False)
+        return step, 2.0 if len(jacobian) else np.inf
+
+    def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple:
+        return _update(z, step, self.old, self.states, order, self.progress)
+
+    def copy_rows(self, target: np.ndarray, source: np.ndarray, first: int) -> None:
+        _copy(target, source, first)
+
+
+@part
+def _assemble(assembly: Assembly, number: int, z: np.ndarray, out: np.ndarray) -> None:
+    starts, columns, data, segments, code, integers, reals = assembly
+    _accumulate(starts, columns, data[number % len(data)], z, out, 1.0, False, False)
+    _run(segments, code, integers, reals, z, z, out)
+
+
+@part
+def _clear(array: np.ndarray) -> None:
+    flat = array.ravel()
+    for k in range(len(flat)):
+        flat[k] = 0.0
+
+
+@part
+def _store(target: np.ndarray, block: np.ndarray, number: int) -> None:
+    first = uint64(number * block.shape[1])
+    count = min(uint64(block.shape[1]), uint64(target.shape[1]) - first)
+    for i in range(len(block)):
+        if count == 1:
+            target[i, first] = block[i, 0]
+            continue
+        for k in range(count):
+            target[i, first + k] = block[i, k]
+
+
+@jit
+def step_blocks(
+    system: tuple,
+    given: np.ndarray,
+    inputs: tuple,
+    trace: np.ndarray,
+    costs: np.ndarray,
+    first: int,
+    stop: int,
+) -> bool:
+    """One step from `given` into `trace`, for a range of blocks. Gives whether it succeeded."""
+    equations, running_cost, base, structure, places, factors, states, rows, lanes = system
+    z, work = np.empty((len(given), lanes)), np.empty((rows[0], lanes))
+    values, progress = np.empty((rows[0] + base.shape[1], lanes)), np.empty((2, lanes))
+    fresh = np.empty((0 if len(factors) else factors.shape[1], lanes))
+    cost = np.empty((len(costs), lanes))
+    for number in range(first, stop):
+        own = factors[number % len(factors)] if len(factors) else fresh
+        block = _Block(
+            number, equations, running_cost, base[number % len(base)], structure, places, own,
+            states, z[rows[1] :], values, work, progress, cost, trace,
+        )  # fmt: skip
+        _copy(z, given, number * lanes)
+        _clear(cost)
+        if not hold(block, z, rows, inputs, number * lanes):
+            return False
+        _store(costs, cost, number)
+    return True
