@@ -15,11 +15,12 @@ from pdectrl.kernels.stepping import FULL_STEPS, hold, iterate
 _A, _STARTS, _INDEX = "f8[:, ::1]", "u8[::1]", "u4[::1]"
 _accumulate = linked(sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1, b1)")
 _run = linked(machine.run, f"void(u8[:, ::1], u8[:, ::1], i4[::1], f8[::1], {_A}, {_A}, {_A})")
-_factorize = linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, intp[::1], {_A}, {_A})")
+_factorize = linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, {_A})")
 _solve = linked(
     triangular.solve_in_place,
     f"void(u8[:, ::1], {_INDEX}, {_INDEX}, {_STARTS}, {_A}, {_A}, {_A}, b1)",
 )
+_clear = linked(stepping.clear, f"void({_A})")
 _copy = linked(stepping.copy_rows, f"void({_A}, {_A}, intp)")
 _update = linked(stepping.update, f"Tuple((intp, intp, f8))({_A}, {_A}, {_A}, {_STARTS}, f8, {_A})")
 
@@ -28,7 +29,7 @@ Assembly = tuple[np.ndarray, ...]
 
 
 def link() -> None:
-    for kernel in (_accumulate, _run, _factorize, _solve, _copy, _update):
+    for kernel in (_accumulate, _run, _factorize, _solve, _clear, _copy, _update):
         kernel.link()  # type: ignore[attr-defined]
 
 
@@ -37,11 +38,11 @@ class _Block(NamedTuple):
     """Some members of a batch, few enough to stay in the cache through a whole step."""
 
     number: int
-    equations: Assembly  # the program gives the residual and then the Jacobian
+    equations: Assembly  # the program gives the residual, then the Jacobian laid out as its factors
+    short: np.ndarray  # the program's segments for the residual alone
     running_cost: Assembly
     base: np.ndarray  # the Jacobian's linear part; empty if `factors` is constant
     structure: tuple
-    places: np.ndarray
     factors: np.ndarray
     states: np.ndarray  # where each starts
     old: np.ndarray
@@ -50,26 +51,30 @@ class _Block(NamedTuple):
     progress: np.ndarray
     cost: np.ndarray  # empty if it is not wanted
     trace: np.ndarray  # of every substep, or only of the last
+    is_linear: bool
 
     def substep(self, z: np.ndarray, left: int) -> bool:
         _clear(self.progress)
         solved = iterate(self, z, FULL_STEPS)
         if len(self.cost):
-            _assemble(self.running_cost, self.number, z, self.cost)
+            _assemble(self.running_cost, self.running_cost[3], self.number, z, self.cost)
         if left < len(self.trace):
             _store(self.trace[len(self.trace) - 1 - left], z, self.number)
         return solved
 
     def direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
-        step, jacobian = self.values[: len(self.work)], self.values[len(self.work) :]
-        starts, columns, order, strips = self.structure
+        step, (starts, columns, order, strips) = self.values[: len(self.work)], self.structure
+        # The last factors serve while the convergence is this fast.
+        fresh = len(self.base) > 0 and not (count > 0 and self.is_linear or 0 < rate < 0.005)
         _clear(step)
-        _copy(jacobian, self.base, 0)
-        _assemble(self.equations, self.number, z, self.values)
-        if len(jacobian):
-            _factorize(starts, columns, self.places, jacobian, self.factors)
+        if fresh:
+            _copy(self.factors, self.base, 0)
+        segments = self.equations[3] if fresh else self.short
+        _assemble(self.equations, segments, self.number, z, self.values)
+        if fresh:
+            _factorize(starts, columns, self.factors)
         _solve(starts, columns, order, strips, self.factors, step, self.work, False)
-        return step, 2.0 if len(jacobian) else np.inf
+        return step, 2.0 if fresh else 1.0 if len(self.base) else np.inf
 
     def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple:
         return _update(z, step, self.old, self.states, order, self.progress)
@@ -79,17 +84,12 @@ class _Block(NamedTuple):
 
 
 @part
-def _assemble(assembly: Assembly, number: int, z: np.ndarray, out: np.ndarray) -> None:
-    starts, columns, data, segments, code, integers, reals = assembly
+def _assemble(
+    assembly: Assembly, segments: np.ndarray, number: int, z: np.ndarray, out: np.ndarray
+) -> None:
+    starts, columns, data, _, code, integers, reals = assembly
     _accumulate(starts, columns, data[number % len(data)], z, out, 1.0, False, False)
     _run(segments, code, integers, reals, z, z, out)
-
-
-@part
-def _clear(array: np.ndarray) -> None:
-    flat = array.ravel()
-    for k in range(len(flat)):
-        flat[k] = 0.0
 
 
 @part
@@ -115,16 +115,18 @@ def step_blocks(
     stop: int,
 ) -> bool:
     """One step from `given` into `trace`, for a range of blocks. Gives whether it succeeded."""
-    equations, running_cost, base, structure, places, factors, states, rows, lanes = system
-    z, work = np.empty((len(given), lanes)), np.empty((rows[0], lanes))
-    values, progress = np.empty((rows[0] + base.shape[1], lanes)), np.empty((2, lanes))
-    fresh = np.empty((0 if len(factors) else factors.shape[1], lanes))
-    cost = np.empty((len(costs), lanes))
+    equations, short, running_cost, base, structure, factors, states, rows, lanes, linear = system
+    size = rows[0]
+    count = len(given) + 2 * size + base.shape[1] + 3
+    rest = machine.aligned(count * lanes).reshape(count, lanes)
+    z, rest = rest[: len(given)], rest[len(given) :]
+    work, progress, cost = rest[:size], rest[size : size + 2], rest[size + 2 :][: len(costs)]
+    values = rest[size + 3 :]
     for number in range(first, stop):
-        own = factors[number % len(factors)] if len(factors) else fresh
+        own = factors[number % len(factors)] if len(factors) else values[size:]
         block = _Block(
-            number, equations, running_cost, base[number % len(base)], structure, places, own,
-            states, z[rows[1] :], values, work, progress, cost, trace,
+            number, equations, short, running_cost, base[number % len(base)], structure, own,
+            states, z[rows[1] :], values, work, progress, cost, trace, linear,
         )  # fmt: skip
         _copy(z, given, number * lanes)
         _clear(cost)

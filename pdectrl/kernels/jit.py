@@ -57,7 +57,8 @@ def _sources() -> str:
 # Kernels index with unsigned integers: a signed index costs a test for wrap-around, which stops
 # the loop from being vectorized. NaN and infinity must propagate, so fast math is limited.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-# A part is called only by kernels. It allocates nothing, so it counts no references.
+# A part is called only by kernels. It counts no references, so it must not call anything that
+# makes an array, not even `ravel`.
 _PART = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 
 

@@ -42,9 +42,15 @@ class Elimination:
 
     def factorize(self, data: np.ndarray) -> Factors:
         """The whole batch in step, which is the faster where rows are short."""
-        factors = np.empty((self.size, data.shape[1]))
-        factorize_batch(*self.structure[:2], self.places, data, factors)
+        factors = self.placed(data)
+        factorize_batch(*self.structure[:2], factors)
         return Factors(self.structure, factors)
+
+    def placed(self, data: np.ndarray) -> np.ndarray:
+        """The matrices, laid out as their factors will be."""
+        spread = np.zeros((self.size, data.shape[1]))
+        spread[self.places] = data
+        return spread
 
     def factorize_alone(self, column: np.ndarray) -> Factors:
         """One matrix, with most of the work in dense products where that pays."""
@@ -61,16 +67,8 @@ class Elimination:
 
 
 @jit
-def factorize_batch(
-    starts: np.ndarray, columns: np.ndarray, places: np.ndarray, data: np.ndarray, lu: np.ndarray
-) -> None:
+def factorize_batch(starts: np.ndarray, columns: np.ndarray, lu: np.ndarray) -> None:
     one, upper, width = uint64(1), uint64(len(columns)), uint64(lu.shape[1])
-    flat = lu.ravel()
-    for p in range(len(flat)):
-        flat[p] = 0.0
-    for p in range(len(places)):
-        for k in range(width):
-            lu[uint64(places[p]), k] = data[p, k]
     for j in range(uint64(starts.shape[1] - 1)):
         end, pivot = starts[0, j + one], upper + upper + j
         for k in range(width):

@@ -24,7 +24,15 @@ EXP, LOG, SIN, COS, TAN, SINH, COSH, TANH, ASIN, ACOS, ATAN, ERF, FLOOR, POWER =
 # An instruction is (op, rows, target, a, b, c, rows of a, rows of b, rows of c, data), where data
 # points into the program's integers or reals. Register 0 holds zeros and register 1 is scratch.
 RESERVED = 2
-LANES = 128
+LANES = 256
+
+
+@jit
+def aligned(size: int) -> np.ndarray:
+    """An empty array that starts on a cache line. A vector across two lines costs double."""
+    space = np.empty(size + 8)
+    first = -np.intp(space.ctypes.data) % 64 // 8
+    return space[first : first + size]
 
 
 @jit
@@ -43,8 +51,8 @@ def run(
     for s in range(len(segments)):
         cells = segments[s, 2]
         chunk = min(cells, uint64(LANES) // block)
-        lanes = chunk * block
-        reg = np.empty(segments[s, 3] * lanes)
+        lanes = (chunk * block + uint64(7)) // uint64(8) * uint64(8) + uint64(8)
+        reg = aligned(np.intp(segments[s, 3] * lanes))
         for k in range(lanes):
             reg[k] = 0.0
         for first in range(uint64(0), batch, block):

@@ -47,6 +47,23 @@ class Program:
             machine.run(*self.arrays, z, multipliers, out)
         return out
 
+    def relocated(self, first: int, places: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`arrays` with the outputs from row `first` on sent to `first + places`.
+
+        One more array has the segments cut short before those outputs, which must come last.
+        """
+        segments, code, integers, reals = self.arrays
+        moved, short = integers.copy(), segments.copy()
+        target = np.concatenate([np.arange(first), first + places, [-1]])
+        for segment, (start, stop, cells, _) in zip(short, segments.tolist(), strict=True):
+            segment[1] = start
+            for at, (op, rows, *_, data) in enumerate(code[start:stop].tolist(), start):
+                index = moved[data : data + rows * cells]
+                if op == machine.SCATTER:
+                    segment[1] = at + 1 if 0 <= index.max() < first else segment[1]
+                    index[:] = target[index]
+        return segments, code, moved, reals, short
+
     def _segment(self, outputs: list[Output]) -> tuple[int, int, int, int]:
         cells = outputs[0][1].shape[1]
         self._reach = max(self._reach, *(int(index.max()) + 1 for _, index in outputs))

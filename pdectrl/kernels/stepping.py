@@ -60,6 +60,13 @@ def iterate(system: Any, z: np.ndarray, limit: int) -> bool:
 
 
 @jit
+def clear(array: np.ndarray) -> None:
+    flat = array.ravel()
+    for k in range(len(flat)):
+        flat[k] = 0.0
+
+
+@jit
 def copy_rows(target: np.ndarray, source: np.ndarray, first: int) -> None:
     """From the columns that begin at `first`. Past the last column, that one is repeated."""
     last, width = uint64(source.shape[1] - 1), uint64(target.shape[1])

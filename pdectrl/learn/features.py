@@ -33,7 +33,7 @@ def fly_pilot(problem: Problem, rng: np.random.Generator) -> Pilot:
     rows: dict[str, list] = {}
     while not episode.done:
         actions = basis.T @ (drift + rng.normal(0, 0.25, drift.shape))
-        costs += episode.step(action_map(actions, *interface.ranges))
+        costs += episode.step(action_map(actions.T, *interface.ranges))
         if episode.steps % stride == 0:
             samples.append(interface.vectors(episode)[~episode.failed])
         for limits, function in (

@@ -141,7 +141,7 @@ class Signature:
 
     def _named(self, actions: np.ndarray) -> dict[str, np.ndarray]:
         """The controls, with one row for each row of actions."""
-        rows, controls = action_map(actions.T, self.low, self.high), {}
+        rows, controls = action_map(actions, self.low, self.high), {}
         for name, entry in self.controls.items():
             whole = np.zeros((len(actions), entry.size))
             whole[:, entry.used], rows = rows[: len(entry.used)].T, rows[len(entry.used) :]

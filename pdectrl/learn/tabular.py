@@ -86,7 +86,7 @@ class Grid:
         )
         episode, seen = Episode(interface.model, instances, tolerant=True), [self.starts]
         controls = action_map(
-            rng.choice([-1.0, 1.0], (len(interface.ranges[0]), 2000)), *interface.ranges
+            rng.choice([-1.0, 1.0], (len(interface.ranges[0]), 2000)).T, *interface.ranges
         )
         while not episode.done:
             episode.step(controls)

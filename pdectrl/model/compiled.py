@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from pdectrl.assembly.function import Function
 from pdectrl.kernels import blocks, threads
 from pdectrl.kernels.linear import SingularError
-from pdectrl.kernels.program import Program
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.kernels.triangular import Factors
 from pdectrl.model.model import Model
@@ -27,27 +27,30 @@ class CompiledStep:
         blocks.link()
         dynamics, batch = model.dynamics, z.shape[1]
         elimination = dynamics.solver.elimination
-        each = len(z) + (0 if factors else len(base) + elimination.size)
+        each = len(z) + (0 if factors else elimination.size)
         self._blocks = -(-batch // min(max(_NUMBERS // each // 8 * 8, _FEWEST), _MOST))
         self._lanes = -(-batch // self._blocks)
+        self._lanes += -self._lanes % 8 if self._lanes > 8 else 0
+        self._blocks = -(-batch // self._lanes)
         self._work = batch * model.problem.substeps * (elimination.size + len(z))
         self._work *= 4 if factors else 24
-        cost = model.running_cost
+        cost, (*program, short) = model.running_cost, dynamics.program_for_factors
         self._system = (
-            self._assembly(dynamics.function.matrix(z), dynamics.derivative.program),
-            self._assembly(cost.matrix(z), cost.remainder),
-            self._blocked(base[:0] if factors else base),
+            self._assembly(dynamics.function.matrix(z), program),
+            short,
+            self._assembly(cost.matrix(z), cost.remainder.arrays),
+            self._blocked(base[:0] if factors else elimination.placed(base)),
             elimination.structure,
-            elimination.places,
-            self._blocked(factors.data) if factors else np.empty((0, elimination.size, 0)),
+            self._blocked(factors.data) if factors else np.empty((0, 0, 0)),
             dynamics.blocks,
             model.rows,
             self._lanes,
+            dynamics.is_linear,
         )
 
-    def _assembly(self, matrix: Matrices, program: Program) -> blocks.Assembly:
+    def _assembly(self, matrix: Matrices, program: Sequence[np.ndarray]) -> blocks.Assembly:
         pattern = matrix.pattern
-        return pattern.starts, pattern.columns, self._blocked(matrix.data), *program.arrays
+        return pattern.starts, pattern.columns, self._blocked(matrix.data), *program
 
     def _blocked(self, data: np.ndarray) -> np.ndarray:
         if data.shape[1] == 1:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy
+from numba import uint64
 
 from pdectrl.assembly.evaluator import Evaluator, natural_space, nodes_of
 from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Variable, variables_in
 from pdectrl.forms.symbols import ParameterVariable
+from pdectrl.kernels.jit import jit
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import draw
 from pdectrl.problem import Problem
+
+# Arrays are turned this many members at a time, to stay in the cache.
+_TILE = 32
 
 
 class Observation(dict):
@@ -124,10 +130,10 @@ class Interface:
         for name, entries in self.fields.items():
             known = self.model.layout.rows[self._plain[name], ""] if name in self._plain else None
             rows.append(np.full(len(entries), -1) if known is None else known[entries])
-        joined = np.concatenate([*rows, np.zeros(int(self.timed), int)])
+        joined = np.concatenate([*rows, np.full(int(self.timed), -1)])
         if not len(joined):
             raise DeclarationError("An agent would observe nothing. Give the problem a sensor.")
-        return joined, np.flatnonzero(joined < 0)
+        return joined, np.flatnonzero(joined[: len(joined) - self.timed] < 0)
 
     @property
     def size(self) -> int:
@@ -135,18 +141,13 @@ class Interface:
 
     def vectors(self, episode: Episode) -> np.ndarray:
         """A new array, with one observation in each row."""
-        rows, computed = self.places
-        columns = episode.z.take(rows, axis=0)
-        if self._evaluator:
-            columns[computed] = self._sensed(episode)
-        if self.timed:
-            columns[-1] = episode.steps / self.model.problem.steps
-        return np.ascontiguousarray(columns.T)
+        z, elapsed = episode.z, episode.steps / self.model.problem.steps
+        return _observe(z, self.places[0], self._sensed(episode) if self._evaluator else z[:0], elapsed)
 
     def _sensed(self, episode: Episode) -> np.ndarray:
         assert self._evaluator is not None
         sensed = self._evaluator(episode.z)
-        if not np.isfinite(sensed).all():
+        if not math.isfinite(sensed.sum()):
             raise DeclarationError(
                 f"One of the sensors {list(self.computed)} is NaN or infinite after step "
                 f"{episode.steps}. Check it for a division by zero, or a root or logarithm outside "
@@ -209,7 +210,7 @@ class Interface:
         """From one action in each row to one vector of controls in each column."""
         low, high = self.ranges
         try:
-            columns = np.asarray(actions, float).reshape(count, len(low)).T
+            rows = np.asarray(actions, float).reshape(count, len(low))
             turned = count > 1 and np.ndim(actions) > 1 and len(actions) != count
         except (TypeError, ValueError):
             turned = True
@@ -218,13 +219,45 @@ class Interface:
                 f"Expected {count} action(s) of {len(low)} number(s) in [-1, 1], not "
                 f"{actions!r:.80}. Use the shape of `action_space`."
             )
-        return action_map(columns, low, high)
+        return action_map(rows, low, high)
 
 
 def action_map(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    if np.isnan(actions).any():
+    """From one action in each row to one vector of controls in each column."""
+    controls = np.empty(actions.shape[::-1])
+    if not _map_actions(np.ascontiguousarray(actions, float), low, high, controls):
         raise InputError("An action is NaN. The agent has diverged; lower its learning rate.")
-    return np.minimum(np.maximum((low + high) / 2 + (high - low) / 2 * actions, low), high)
+    return controls
+
+
+@jit
+def _map_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray) -> bool:
+    valid = True
+    for first in range(0, len(actions), _TILE):
+        for i in range(len(out)):
+            least, most = low[i, 0], high[i, 0]
+            for k in range(uint64(first), uint64(min(first + _TILE, len(actions)))):
+                value = (least + most) / 2 + (most - least) / 2 * actions[k, i]
+                valid &= actions[k, i] == actions[k, i]
+                out[i, k] = min(value, most) if value > least else least
+    return valid
+
+
+@jit
+def _observe(z: np.ndarray, rows: np.ndarray, sensed: np.ndarray, elapsed: float) -> np.ndarray:
+    """A row of -1 takes the next of `sensed`, or after those the elapsed fraction."""
+    out = np.empty((z.shape[1], len(rows)))
+    for first in range(0, len(out), _TILE):
+        members, used = range(uint64(first), uint64(min(first + _TILE, len(out)))), 0
+        for i in range(len(rows)):
+            if rows[i] >= 0:
+                for k in members:
+                    out[k, i] = z[uint64(rows[i]), k]
+                continue
+            for k in members:
+                out[k, i] = sensed[used, k] if used < len(sensed) else elapsed
+            used += 1
+    return out
 
 
 def _visible(problem: Problem) -> list[ParameterVariable]:

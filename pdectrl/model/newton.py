@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Equations:
         ends = {span.stop for span in layout.spans.values() if span.stop <= function.size}
         self.blocks = np.array([0, *sorted(ends)], np.uint64)
         self._last: tuple[np.ndarray, Inverse] | None = None
+
+    @cached_property
+    def program_for_factors(self) -> tuple[np.ndarray, ...]:
+        return self.derivative.program.relocated(self.function.size, self.solver.elimination.places)
 
     def bound(self, z: np.ndarray) -> Newton:
         """The solver for the parameters that `z` holds."""
