@@ -40,7 +40,10 @@ class Layout:
 
     def read(self, variable: Variable, vectors: np.ndarray) -> np.ndarray:
         """A copy of a variable as users see it: one row for each column of `vectors`."""
-        stored = vectors[self.span(variable)].T
+        return self.widened(variable, vectors[self.span(variable)].T)
+
+    def widened(self, variable: Variable, stored: np.ndarray) -> np.ndarray:
+        """The same from rows of the variable's own numbers."""
         if stored.shape[1] == variable.size:
             return stored.copy() if variable.space or variable.shape else stored[:, 0].copy()
         whole = np.zeros((len(stored), variable.size))

@@ -206,6 +206,10 @@ class TensorDerivative:
     is_zero: bool
     is_constant: bool
 
+    @property
+    def varies(self) -> bool:
+        return not self.is_constant
+
     def at(self, z: np.ndarray, matrix: None) -> Any:
         return self.weighted(z, None)
 

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from pdectrl.kernels import lu, threads
 from pdectrl.kernels.multigrid import Multigrid, Series
 from pdectrl.kernels.sparse import Matrices, Pattern
-from pdectrl.kernels.triangular import Factors, sweep
+from pdectrl.kernels.triangular import Factors
 from pdectrl.memory import require_memory
 
 # By dimension, the number of unknowns in one field from which multigrid is the faster.
@@ -47,7 +47,7 @@ class Separate:
     members: list[Factors | Pivoted | Multigrid]
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        pairs = list(zip(self.members, _time_first(right), strict=True))
+        pairs = list(zip(self.members, right.T.copy()[:, :, None], strict=True))
         work = 100 * right.size
         return np.hstack(threads.each(lambda pair: pair[0].solve(pair[1], transpose), pairs, work))
 
@@ -117,18 +117,18 @@ class Solver:
         if good.all():
             return factors
         members = [
-            _member(factors, k) if good[k] else _pivoted(matrices.member(k), k)
+            member_of(factors, k) if good[k] else _pivoted(matrices.member(k), k)
             for k in range(len(good))
         ]
         return Separate(members) if len(members) > 1 else members[0]
 
 
-def for_series(inverse: Inverse, *tolerance: float) -> Inverse:
+def for_series(inverse: Any, *tolerance: float) -> Any:
     """The same, for one caller who has many similar right sides."""
     return Series(inverse, *tolerance) if isinstance(inverse, Multigrid) else inverse
 
 
-def _member(factors: Inverse, index: int) -> Any:
+def member_of(factors: Inverse, index: int) -> Any:
     if isinstance(factors, Separate):
         return factors.members[index]
     if not isinstance(factors, Factors) or factors.data.shape[1] == 1:
@@ -174,29 +174,3 @@ def _trial(
         stable = abs(matrices.times(found) - right) <= backward_error * magnitude.times(answer)
         error = abs(found / answer - 1)
     return (stable & (error < 1e-3)).all(axis=0), error
-
-
-class Recurrence:
-    """The block bidiagonal system A[n] x[n] + C[n] x[n - 1] = b[n], with time as the batch."""
-
-    def __init__(self, inverse: Inverse, links: Matrices) -> None:
-        self._links, self._inverse = links, inverse
-        self._compiled: tuple = ()
-        if isinstance(inverse, Factors):
-            steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
-            self._compiled = (inverse.structure, _time_first(inverse.data), *steps)
-
-    def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        x, known = right.T.copy()[:, :, None], None
-        if self._compiled:
-            sweep(*self._compiled, x, transpose)
-            return x[:, :, 0].T
-        for n in range(len(x))[:: -1 if transpose else 1]:
-            if known is not None:
-                x[n] -= self._links.member(max(n, known)).times(x[known], transpose)
-            x[n], known = _member(self._inverse, n).solve(x[n], transpose), n
-        return x[:, :, 0].T
-
-
-def _time_first(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array.T)[:, :, None]

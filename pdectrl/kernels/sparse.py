@@ -141,7 +141,9 @@ def accumulate(
                 a, b, c = columns[p] * width, columns[q] * width, columns[r] * width
                 x_a, x_b, x_c = sign * values[p], sign * values[q], sign * values[r]
                 for k in range(width):
-                    target[to + k] += x_a * source[a + k] + x_b * source[b + k] + x_c * source[c + k]
+                    target[to + k] += (
+                        x_a * source[a + k] + x_b * source[b + k] + x_c * source[c + k]
+                    )
                 first = r + one
             for p in range(first, end):
                 j = uint64(columns[p])

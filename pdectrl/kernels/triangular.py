@@ -87,7 +87,11 @@ def _forward(
                 x[j + one + i] -= values[starts[j] + i] * x[j]
         # A strip of under four columns repeats its last, with no weight.
         second, third = top + one, min(top + one + one, last)
-        a, b, c = starts[second] - length, starts[second + one] - length, starts[third + one] - length
+        a, b, c = (
+            starts[second] - length,
+            starts[second + one] - length,
+            starts[third + one] - length,
+        )
         xa, xd = x[top], x[last]
         xb, xc = x[second] if second < last else 0.0, x[third] if third < last else 0.0
         for q in range(length):
@@ -116,7 +120,11 @@ def _backward(
             x[last] = xd
             continue
         second, third = top + one, min(top + one + one, last)
-        a, b, c = starts[second] - length, starts[second + one] - length, starts[third + one] - length
+        a, b, c = (
+            starts[second] - length,
+            starts[second + one] - length,
+            starts[third + one] - length,
+        )
         xa, xb, xc = x[top] * pivots[top], x[second] * pivots[second], x[third] * pivots[third]
         for q in range(length):
             known = x[columns[d + q]]

@@ -142,7 +142,9 @@ class Interface:
     def vectors(self, episode: Episode) -> np.ndarray:
         """A new array, with one observation in each row."""
         z, elapsed = episode.z, episode.steps / self.model.problem.steps
-        return _observe(z, self.places[0], self._sensed(episode) if self._evaluator else z[:0], elapsed)
+        return _observe(
+            z, self.places[0], self._sensed(episode) if self._evaluator else z[:0], elapsed
+        )
 
     def _sensed(self, episode: Episode) -> np.ndarray:
         assert self._evaluator is not None

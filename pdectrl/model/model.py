@@ -140,6 +140,7 @@ class Model:
         self.unknowns, self.controls = add(unknowns), add(problem.controls)
         self.current = slice(0, layout.size)
         self.earlier = add([*unknowns, *problem.controls], "old")
+        self.old_controls = slice(self.earlier.start + self.controls.start, layout.size)
         add([p for p in problem.parameters if not p.each_step])
         add([*self.switches.values(), *self.constants])
         self.noise = add([p for p in problem.parameters if p.each_step])

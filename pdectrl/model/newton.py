@@ -14,7 +14,6 @@ from pdectrl.kernels.sparse import Matrices
 from pdectrl.kernels.stepping import DONE, FAILED, FULL_STEPS, RUNNING, iterate, update
 
 _DAMPED_STEPS, _HASTY_STEPS = 200, 8
-# From this fill on, the old factors serve while they converge fast.
 _WORTH_REUSING = 12
 
 
@@ -27,10 +26,16 @@ class Equations:
         self.derivative = function.jacobian(self.unknowns, with_value=True)
         self.is_linear = function.degree(self.unknowns) <= 1
         dim = max(v.space.mesh.dim if v.space else 0 for v, _ in layout.spans)
-        self.solver = Solver(self.derivative.pattern, dim, layout.kinds(self.unknowns))
+        self.kinds = layout.kinds(self.unknowns)
+        self.solver = Solver(self.derivative.pattern, dim, self.kinds)
         ends = {span.stop for span in layout.spans.values() if span.stop <= function.size}
         self.blocks = np.array([0, *sorted(ends)], np.uint64)
         self._last: tuple[np.ndarray, Inverse] | None = None
+
+    @property
+    def reuses_factors(self) -> bool:
+        """Whether an old Jacobian's factors should serve for as long as they converge fast."""
+        return not self.derivative.is_constant and self.solver.fill > _WORTH_REUSING
 
     @cached_property
     def program_for_factors(self) -> tuple[np.ndarray, ...]:
@@ -66,7 +71,6 @@ class Newton:
         self._matrix = equations.function.matrix(z)
         self._base = equations.derivative.base(self._matrix)
         self._factors: Inverse | None = None
-        self._reuses = equations.solver.fill > _WORTH_REUSING
         self._checked, self._first = False, z
 
     def __call__(self, z: np.ndarray, hasty: bool = False) -> dict[int, str]:
@@ -147,7 +151,7 @@ class Newton:
             jacobian = Matrices(equations.derivative.pattern, self._base)
             self._factors = self._factors or for_series(equations.inverse(jacobian))
             return self._factors.solve(equations.function(z, self._matrix)), np.inf
-        serves = self._reuses or (count > 0 and equations.is_linear)
+        serves = equations.reuses_factors or (count > 0 and equations.is_linear)
         if self._factors and serves and not damped and rate <= 0.15:
             return self._factors.solve(equations.function(z, self._matrix)), 1.0
         residual, jacobian = self._linearize(z)

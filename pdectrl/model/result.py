@@ -39,7 +39,9 @@ class Result:
     _kept: np.ndarray  # the steps that the next two have a column for
     _current: np.ndarray
     _earlier: np.ndarray  # one substep before
-    _plain_controls: dict[str, np.ndarray]  # those without a space, at every step
+    _controls: dict[
+        str, np.ndarray
+    ]  # some as [row, step] at every step, all without a space among them
     _noise: np.ndarray | None = None
     iterations: int = 0
     method: str = "simulate"
@@ -125,8 +127,8 @@ class Result:
             return layout.read(variable, self._current)
         if not isinstance(variable, ControlVariable):
             return self._over_time(variable.symbol())
-        if variable.space is None:
-            return self._plain_controls[variable.name].copy()
+        if variable.name in self._controls:
+            return layout.widened(variable, self._controls[variable.name].T)
         return layout.read(variable, self._current[:, int(self._kept[0] == 0) :])
 
     def _over_time(

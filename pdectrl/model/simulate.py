@@ -124,7 +124,7 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
             kept,
             current[:, :, k].T,
             earlier[:, :, k].T,
-            dict(zip(plain, history[:, :, k].T, strict=True)),
+            dict(zip(plain, history[:, :, k].T[:, None], strict=True)),
             None if episode.noise is None else episode.noise[:, :, k].T,
         )
         for k, instance in enumerate(episode.instances)

@@ -26,8 +26,10 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     start = Augmented(trajectory, first_penalties(trajectory, metric))
     metric.balance(start.gradient, start.hessp)
     # A control that nothing depends on keeps its guess.
-    unused = horizon.flatten(~metric.used[:, None])
-    lower, upper = (np.where(unused, guess.x, bound) for bound in (horizon.lower, horizon.upper))
+    lower, upper = horizon.lower, horizon.upper
+    if not metric.used.all():
+        used = horizon.flatten(metric.used[:, None])
+        lower, upper = np.where(used, lower, guess.x), np.where(used, upper, guess.x)
     reason = ""
     with progress("adjoint") as bar, np.errstate(all="ignore"):
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 from scipy.optimize import nnls
 
 from pdectrl.errors import StepError
@@ -94,7 +95,7 @@ class Descent:
                     "the gradient is NaN or infinite. Keep roots and logarithms away from zero"
                 )
             settled = np.array_equal(held, held := self._held())
-            size = float(np.sqrt((gradient**2 / self._metric.diagonal)[~held].sum()))
+            size = float(np.sqrt(gradient @ self._within(gradient / self._metric.diagonal, ~held)))
             first = first or size
             if size <= 1e-15 * first and abs(self.point.value) <= 1e-26 * self._gained:
                 return  # The minimum is zero, and this is rounding.
@@ -213,6 +214,10 @@ class Descent:
         self._leave(step, direction, -self.point.gradient @ direction, curvature, np.inf)
         return step
 
+    def _within(self, vector: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """Zero where a bound holds x. It works in place, since these vectors may be huge."""
+        return np.multiply(vector, free, out=vector) if self._bounded else vector
+
     def _norm(self, vector: np.ndarray) -> float:
         return float(np.sqrt(vector @ (self._metric.diagonal * vector)))
 
@@ -225,12 +230,12 @@ class Descent:
         radius: float,
         limit: int = _CG_LIMIT,
     ) -> _Step:
-        def precondition(vector: np.ndarray) -> np.ndarray:
-            return (
-                self._metric.solve(vector) * free if self._bounded else self._metric.solve(vector)
-            )
+        """`right` is overwritten."""
 
-        residual = right * free
+        def precondition(vector: np.ndarray) -> np.ndarray:
+            return self._within(self._metric.solve(vector), free)
+
+        residual = self._within(right, free)
         step, direction = _Step(np.zeros(len(free))), precondition(residual)
         size = length = first = residual @ direction
         basis = _Basis(len(free))
@@ -240,7 +245,7 @@ class Descent:
             if size <= 1e-28 * first:
                 step.complete = True
                 break
-            product = self.point.hessp(direction) * free
+            product = self._within(self.point.hessp(direction), free)
             self.products += 1
             curvature = direction @ product
             if not curvature > 1e-14 * length * min(least, most):
@@ -256,18 +261,23 @@ class Descent:
                 # A promise out of all proportion: the Hessian is singular, and CG would diverge.
                 self._leave(step, direction, size, curvature, radius)
                 break
-            step.direction += ratio * direction
+            daxpy(direction, step.direction, a=ratio)
+            daxpy(product, residual, a=-ratio)
             step.gain += ratio * size / 2
-            residual -= ratio * product
+            del product
             basis.orthogonalize(residual)
             preconditioned = precondition(residual)
-            growth, size = (residual @ preconditioned) / size, residual @ preconditioned
+            before, size = size, residual @ preconditioned
+            growth = size / before
             goal = tolerance * self.scale(step.gain)
             step.complete = count > 1 and size / least <= 0.2 * goal
             if step.complete or (size <= forcing**2 * first and step.gain > goal):
                 break
             basis.add(residual, preconditioned, size)
-            direction, length = preconditioned + growth * direction, size + growth**2 * length
+            direction, length = (
+                daxpy(direction, preconditioned, a=growth),
+                size + growth**2 * length,
+            )
         return step
 
     def _leave(
@@ -286,9 +296,7 @@ class Descent:
         point, direction, part = self.point, step.direction, 1.0
         if not np.isfinite(step.gain) or abs(point.x + direction).max() > 1e100:
             raise Stalled("the cost has no lower bound. Bound the controls, or charge for them")
-        with np.errstate(all="ignore"):
-            room = (np.where(direction > 0, self._upper, self._lower) - point.x) / direction
-        nearest = room[room > 0].min(initial=np.inf)
+        nearest = self._nearest_bound(direction) if self._bounded else np.inf
         for _ in range(60):
             x = np.clip(point.x + part * direction, self._lower, self._upper)
             slope = point.gradient @ (x - point.x)
@@ -303,6 +311,11 @@ class Descent:
             # Stop just past the first bound, or the variable would creep up to it for ever.
             part = nearest * (1 + 1e-9) if part / 2 < nearest < 0.99 * part else part / 2
         return 0.0
+
+    def _nearest_bound(self, direction: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            room = (np.where(direction > 0, self._upper, self._lower) - self.point.x) / direction
+        return room[room > 0].min(initial=np.inf)
 
 
 class _Basis:

@@ -11,7 +11,7 @@ import numpy as np
 from pdectrl.errors import ConvergenceError, StepError
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Derivatives, Trajectory, first_trajectory
+from pdectrl.optimize.derivatives import Derivatives, first_trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.settings import Guess, Settings, guess_of
 from pdectrl.optimize.sizes import (
@@ -23,6 +23,7 @@ from pdectrl.optimize.sizes import (
     rounding,
     units,
 )
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.optimize.transcription import Transcription
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
@@ -76,7 +77,8 @@ class _Attempts:
         options, multipliers = self._options(program, scales), np.zeros(len(rows))
         if near:
             derivatives = Derivatives(start)
-            columns = np.hstack([derivatives.start_multipliers, derivatives.multipliers])
+            later = derivatives.multipliers(start.pieces[0])
+            columns = np.hstack([derivatives.start_multipliers, later])
             multipliers[: program.states] = columns.T[program.free]
             options["warm_start_init_point"] = "yes"
         self.outcome = found = run_ipopt(program, scales, multipliers, options, self._on_step)
@@ -217,17 +219,18 @@ def _start(horizon: Horizon, guess: Guess) -> tuple[Trajectory, Sizes]:
 def _replays(reached: Trajectory, sizes: Sizes) -> bool:
     """Whether the controls lead to the states that came with them."""
     with suppress(StepError):
-        drift = abs(reached.horizon.simulate(reached.controls) - reached.unknowns)
+        drift = abs(Trajectory(reached.horizon, reached.x).unknowns - reached.unknowns)
         return bool((drift <= 1e-8 * sizes.rows[: len(drift)]).all())
     return False
 
 
 def _violated(end: Trajectory, sizes: Sizes) -> str:
     """A constraint that is not met. IPOPT never saw the rows that no unknown moves."""
-    typical = np.vstack([sizes.rows] * 2)
-    for output, rows, jacobian in zip(end.horizon.outputs, end.values, end.jacobians, strict=True):
+    typical = np.vstack([sizes.rows] * 2)[end.horizon.span]
+    for output, rows in zip(end.horizon.outputs, end.values, strict=True):
         if limits := output.limits:
-            reach = abs(jacobian).times(np.repeat(typical, rows.shape[1], axis=1))
+            slopes = abs(end.pieces[0].slopes(output))
+            reach = slopes.times(np.repeat(typical, rows.shape[1], axis=1))
             wrong = abs(limits.excess(rows)) > 1e-6 * reach + 1e-9 * (abs(rows) + (reach == 0))
             for name in (name for name, span in limits.spans.items() if wrong[span].any()):
                 return name

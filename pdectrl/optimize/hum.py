@@ -16,11 +16,12 @@ from scipy.sparse.linalg import LinearOperator, cg
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.kernels.kronecker import along_axes
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.derivatives import Derivatives
 from pdectrl.optimize.feedback import require_linear_quadratic
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.riccati import REMEDY, require_unbounded
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.progress import progress
 from pdectrl.spaces import splines
 
@@ -44,20 +45,11 @@ class _Gramian:
                 "HUM does not apply, since the cost is not the controls' energy, such as "
                 f"u**2 * dx, alone. {REMEDY}"
             )
-        self._curvatures = [
-            (
-                o.when,
-                o.function.hessian(horizon.variables).weighted(
-                    o.select(self.free.z), np.ones((1, o.select(self.free.z).shape[1]))
-                ),
-            )
-            for o in horizon.outputs[:2]
-        ]
         self._is_free = not read[model.controls].any()
         # A constraint's unit is the size of its target or of the start, or else of what moves it.
-        last, limits = self.free.z[:, -1:].copy(), model.final_limits
+        last, limits = self.free.vector(horizon.count - 1), model.final_limits
         sizes = []
-        for unknowns in (0.0, self.free.unknowns[:, :1]):
+        for unknowns in (0.0, self.free.start[model.unknowns]):
             last[model.unknowns] = unknowns
             sizes.append(horizon.value(model.terminal, last) - limits.lower)
         self.units = np.ones(model.terminal.size)
@@ -67,25 +59,27 @@ class _Gramian:
 
     def _reach(self, span: slice) -> float:
         horizon = self._horizon
-        rows = horizon.value(horizon.model.terminal, self.free.z) - horizon.model.final_limits.lower
-        return float(np.linalg.norm(rows[span], axis=0).max())
+        rows = np.hstack([horizon.value(horizon.model.terminal, p.z) for p in self.free.walk()])
+        return float(np.linalg.norm((rows - horizon.model.final_limits.lower)[span], axis=0).max())
 
     def miss(self, trajectory: Trajectory) -> np.ndarray:
         return (self._horizon.model.final_limits.lower - trajectory.values[-1])[:, 0] / self.units
 
     def _energy(self, x: np.ndarray) -> np.ndarray:
         horizon = self._horizon
-        rows, slopes = np.zeros((2, horizon.variables.stop, horizon.count))
-        horizon.spread(None, horizon.controls(x, before=0.0), rows)
-        for when, curvature in self._curvatures:
-            slopes[:, when] += curvature.times(np.ascontiguousarray(rows[:, when]))
-        return horizon.collect(slopes)
+        product = np.zeros(len(x))
+        for piece in self.free.walk():
+            rows, slopes = piece.zeros(horizon.span), piece.zeros(horizon.span)
+            horizon.spread(None, horizon.controls(x, 0.0, piece.window), rows)
+            for _, cost, _ in (found for found in piece.outputs() if not found[1].limits):
+                curvature = horizon.cost_hessian(cost, lambda o=cost, p=piece: o.select(p.z))
+                slopes[:, cost.when] += curvature.times(cost.select(rows))
+            horizon.collect(slopes, piece.window, product)
+        return product
 
     def control(self, multipliers: np.ndarray) -> np.ndarray:
-        slopes = np.zeros((self._horizon.variables.stop, self._horizon.count))
         weights = (multipliers / self.units).reshape(-1, 1)
-        slopes[:, -1:] = self.free.jacobians[-1].times(weights, transpose=True)
-        right = self.free.pull_back(slopes)[0]
+        right = Derivatives(self.free, [weights], costs=(False, False)).gradient
         if self._is_free:
             return self._metric.solve(right)
         # The metric is the energy or close to it, so this takes an iteration or two.
@@ -103,8 +97,7 @@ class _Gramian:
 
     def __call__(self, multipliers: np.ndarray) -> np.ndarray:
         self.products += 1
-        change = self.free.tangent(self.control(multipliers))
-        return self.free.jacobians[-1].times(change[:, -1:].copy())[:, 0] / self.units
+        return self.free.moved(self.control(multipliers), 2)[:, 0] / self.units
 
 
 def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:

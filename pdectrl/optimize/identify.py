@@ -20,11 +20,12 @@ from pdectrl.forms.operators import grad, inner
 from pdectrl.forms.symbols import ControlVariable, Data, ParameterVariable, StateVariable
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.derivatives import Derivatives
 from pdectrl.optimize.descent import Descent, Stalled
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.settings import guess_of
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem, unknown
 from pdectrl.progress import progress
 
@@ -92,8 +93,7 @@ def identify(
             ) from None
     best = descent.point.trajectories[0]  # type: ignore[attr-defined]
     return {
-        name: fitting.layout.read(fitting.problem.variables[name], best.z[:, :1])[0]
-        for name in names
+        name: fitting.layout.read(fitting.problem.variables[name], best.start)[0] for name in names
     }
 
 
@@ -228,11 +228,7 @@ class _Misfit:
     @cached_property
     def _derivatives(self) -> list[Derivatives]:
         return [
-            Derivatives(
-                each,
-                [0 * each.values[0], np.full((1, 1), float(k == 0)), 2 * w * e],
-                [None, None, 2 * w],
-            )
+            Derivatives(each, [2 * w * e], [2 * w], costs=(False, k == 0))
             for k, (each, (e, w)) in enumerate(zip(self.trajectories, self._errors, strict=True))
         ]
 

@@ -13,9 +13,9 @@ from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.symbols import ControlVariable, Parameter, StateVariable
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.settings import Guess, Settings, guess_of
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
 
 Method = Callable[[Horizon, Guess, Settings], Result]

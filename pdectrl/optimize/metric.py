@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from pdectrl.forms.symbols import ControlVariable
 from pdectrl.kernels.linear import Solver
 from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.model.model import Model
-from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.spaces.wavelets import Wavelets
 
 
@@ -33,28 +34,29 @@ class Metric:
     def __init__(self, trajectory: Trajectory) -> None:
         horizon, model = trajectory.horizon, trajectory.horizon.model
         self.used = used_controls(horizon)
-        positions = horizon.controls(np.arange(horizon.size), before=0)[:, 1:]
         curvature = None if model.is_tensor else _curvature(trajectory)
-        self.diagonal = np.empty(horizon.size)
         self.blocks: list[_Block | _MassBlock] = []
-        for control in model.problem.controls:
-            rows = model.control_rows(control)
-            span = slice(positions[rows.start, 0], positions[rows.stop - 1, -1] + 1)
-            block: Any = (
+        for control in sorted(model.problem.controls, key=lambda control: control.static):
+            rows, first = (
+                model.control_rows(control),
+                self.blocks[-1].span.stop if self.blocks else 0,
+            )
+            count = (rows.stop - rows.start) * (1 if control.static else horizon.steps)
+            span = slice(first, first + count)
+            self.blocks.append(
                 _MassBlock(control, span)
                 if curvature is None
                 else _Block(control, span, curvature, horizon, self.used[rows])
             )
-            self.diagonal[span] = block.diagonal.ravel()
-            self.blocks.append(block)
         # Where the cost charges for every control, no curvature of a convex problem is below one.
         self.floor = 1.0 if all(block.is_charged for block in self.blocks) else np.inf
 
+    @property
+    def diagonal(self) -> np.ndarray:
+        return _joined([block.diagonal() for block in self.blocks])
+
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        parts = np.empty(len(gradient))
-        for block in self.blocks:
-            parts[block.span] = block.solve(gradient[block.span])
-        return parts
+        return _joined([block.solve(gradient[block.span]) for block in self.blocks])
 
     def balance(self, gradient: np.ndarray, hessp: Callable[[np.ndarray], np.ndarray]) -> None:
         """Give each control that costs nothing the weight of the curvature that it meets."""
@@ -64,7 +66,10 @@ class Metric:
                 direction[block.span] = block.solve(gradient[block.span])
                 if curvature := abs(direction @ hessp(direction)) / (direction @ gradient):
                     block.weight *= curvature
-                    self.diagonal[block.span] *= curvature
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class _Block:
@@ -83,10 +88,14 @@ class _Block:
         matrix, steps = curvature[now, now], 1 if control.static else horizon.steps
         self.span, self.weight, self._bands = span, 1.0, None
         self.is_charged = bool(used.any() and (matrix.diagonal()[used] > 0).all())
-        self.diagonal = np.ones((1, steps))
-        if self.is_charged and (link := curvature[now, old].trace() / matrix.trace()) < 0:
-            self.diagonal[0, :-1] += max(curvature[old, old].trace() / matrix.trace(), link**2)
-            self._bands = np.vstack([np.full(steps, link), self.diagonal, np.full(steps, link)])
+        self._in_time = np.ones(steps)
+        if (
+            self.is_charged
+            and horizon.remembers
+            and (link := curvature[now, old].trace() / matrix.trace()) < 0
+        ):
+            self._in_time[:-1] += max(curvature[old, old].trace() / matrix.trace(), link**2)
+            self._bands = np.vstack([np.full(steps, link), self._in_time, np.full(steps, link)])
         if not self.is_charged:
             matrix = _mass(model, control, horizon.start)
         elif control.space and matrix.sum() < 0.1 * matrix.trace():
@@ -105,10 +114,13 @@ class _Block:
         if not solver.is_iterative and (inverse.data[-len(diagonal) :] <= 0).any():
             inverse = solver.elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
         self._inverse = inverse.cycled if solver.is_iterative else inverse.solve
-        self.diagonal = self.diagonal * (diagonal + lift)[:, None]
+        self._in_space = diagonal + lift
+
+    def diagonal(self) -> np.ndarray:
+        return np.outer(self._in_space, self.weight * self._in_time).ravel()
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        solved = self._inverse(gradient.reshape(self.diagonal.shape))
+        solved = self._inverse(gradient.reshape(len(self._in_space), -1))
         if self._bands is not None:
             solved = solve_banded((1, 1), self._bands, solved.T, check_finite=False).T
         return solved.ravel() if self.weight == 1 else solved.ravel() / self.weight
@@ -121,7 +133,10 @@ class _MassBlock:
 
     def __init__(self, control: ControlVariable, span: slice) -> None:
         self.span, self.weight, self._space = span, 1.0, control.space
-        self.diagonal = np.full(span.stop - span.start, 1 / control.size)
+        self._size = control.size
+
+    def diagonal(self) -> np.ndarray:
+        return np.full(self.span.stop - self.span.start, self.weight / self._size)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if isinstance(self._space, Wavelets):
@@ -141,12 +156,13 @@ def used_controls(horizon: Horizon) -> np.ndarray:
 def _curvature(trajectory: Trajectory) -> sp.csr_array:
     """The cost's Hessian: that of a typical step, and for static controls that of all steps."""
     horizon, model = trajectory.horizon, trajectory.horizon.model
-    middle, one = trajectory.z[:, [horizon.count // 2]], np.ones((1, 1))
     running, final = (
-        cost.hessian(horizon.variables).weighted(z.copy(), one).scipy()
-        for cost, z in ((model.running_cost, middle), (model.final_cost, trajectory.z[:, -1:]))
+        horizon.cost_hessian(cost, partial(trajectory.vector, substep)).scipy()
+        for cost, substep in zip(
+            horizon.outputs, (horizon.count // 2, horizon.count - 1), strict=False
+        )
     )
-    static = np.zeros(horizon.variables.stop)
+    static = np.zeros(horizon.span.stop)
     static[model.controls] = horizon.static
     counts = sp.diags_array(np.where(static, horizon.count, model.problem.substeps).astype(float))
     total = counts @ running + sp.diags_array(static + (horizon.steps == 1) * (1 - static)) @ final

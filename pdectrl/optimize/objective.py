@@ -10,10 +10,10 @@ from pdectrl.errors import InputError, StepError
 from pdectrl.forms import values
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import as_list, generator
-from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.penalty import Augmented
 from pdectrl.optimize.settings import guess_of
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
 
 
@@ -25,10 +25,7 @@ class Objective:
 
     def __init__(self, horizon: Horizon) -> None:
         self._horizon, self.size = horizon, horizon.size
-        positions = horizon.controls(np.arange(self.size), before=0)
-        moving = positions[~horizon.static, 1:].T.ravel()
-        self._order = np.concatenate([moving, positions[horizon.static, 0]])
-        self.lower, self.upper = horizon.lower[self._order], horizon.upper[self._order]
+        self.lower, self.upper = self._public(horizon.lower), self._public(horizon.upper)
         self._last: Augmented | None = None
 
     def value(self, flat: Any) -> float:
@@ -36,10 +33,10 @@ class Objective:
 
     def value_and_grad(self, flat: Any) -> tuple[float, np.ndarray]:
         point = self._at(flat)
-        return point.value, point.gradient[self._order]
+        return point.value, self._public(point.gradient)
 
     def hessp(self, flat: Any, direction: Any) -> np.ndarray:
-        return self._at(flat).hessp(self._internal(direction))[self._order]
+        return self._public(self._at(flat).hessp(self._internal(direction), rough=False))
 
     def controls(self, flat: Any) -> dict[str, np.ndarray]:
         """The flat vector as `simulate` takes it."""
@@ -49,19 +46,26 @@ class Objective:
 
     def flatten(self, controls: Any = None) -> np.ndarray:
         """The flat vector of anything that `simulate` takes."""
-        return guess_of(self._horizon, controls).x[self._order]
+        return self._public(guess_of(self._horizon, controls).x)
 
     def _internal(self, flat: Any) -> np.ndarray:
         given = values.numbers(flat, "the flat vector", InputError)
         if given.shape != (self.size,):
             raise InputError(f"Expected a flat vector of {self.size} numbers, not {given.shape}.")
         x = np.empty(self.size)
-        x[self._order] = given
+        moving, static = self._horizon.parts(x)
+        moving.T[:], static[:] = given[: moving.size].reshape(moving.T.shape), given[moving.size :]
         return x
+
+    def _public(self, x: np.ndarray) -> np.ndarray:
+        (moving, static), flat = self._horizon.parts(x), np.empty(self.size)
+        flat[: moving.size].reshape(moving.T.shape)[:], flat[moving.size :] = moving.T, static
+        return flat
 
     def _at(self, flat: Any) -> Augmented:
         x, last = self._internal(flat), self._last
         if last is None or not np.array_equal(last.x, x):
+            last = self._last = None  # Its memory can serve the next.
             last = self._last = Augmented(Trajectory(self._horizon, x), [])
         return last
 

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from pdectrl.model.limits import Limits
-from pdectrl.optimize.derivatives import Derivatives, Trajectory
+from pdectrl.optimize.derivatives import Derivatives
 from pdectrl.optimize.metric import Metric
+from pdectrl.optimize.trajectory import Trajectory
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,19 +42,18 @@ class Augmented:
     def _derivatives(self) -> Derivatives:
         if not self.penalties:
             return Derivatives(self.trajectory)
-        weights = [np.ones(rows.shape) for rows in self.trajectory.values[:2]] + self.forces
         active = [
             p.stiffness * ((force != 0) | (p.limits.lower == p.limits.upper))
             for p, force in zip(self.penalties, self.forces, strict=True)
         ]
-        return Derivatives(self.trajectory, weights, [None, None, *active])
+        return Derivatives(self.trajectory, self.forces, active)
 
     @property
     def gradient(self) -> np.ndarray:
         return self._derivatives.gradient
 
-    def hessp(self, direction: np.ndarray) -> np.ndarray:
-        return self._derivatives.hessp(direction)
+    def hessp(self, direction: np.ndarray, rough: bool = True) -> np.ndarray:
+        return self._derivatives.hessp(direction, rough)
 
     def is_within_rounding(self, direction: np.ndarray) -> bool:
         return self.trajectory.is_within_rounding(direction)
@@ -93,11 +93,11 @@ def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
         assert limits is not None and cost is not None
         stiffness = np.ones((len(rows), 1))
         for name, span in limits.spans.items():
-            weights = [np.zeros(values.shape) for values in trajectory.values]
-            weights[k][span] = rng.uniform(0, 1, weights[k][span].shape)
-            slope = Derivatives(trajectory, weights).gradient
+            weights = [np.zeros(values.shape) for values in trajectory.values[2:]]
+            weights[k - 2][span] = rng.uniform(0, 1, rows[span].shape)
+            slope = Derivatives(trajectory, weights, costs=(False, False)).gradient
             direction = metric.solve(slope)
-            moved = trajectory.jacobians[k].times(output.select(trajectory.tangent(direction)))
+            moved = trajectory.moved(direction, k)
             curvature = abs(direction @ cost.hessp(direction))
             if curvature > 0 and moved[span].any():
                 stiffness[span] = 10 * curvature / (moved[span] ** 2).sum()

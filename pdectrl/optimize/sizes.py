@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.penalty import Augmented, first_penalties
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.optimize.transcription import Transcription
 
 
@@ -52,8 +52,7 @@ def expected_sizes(start: Trajectory) -> Sizes:
             )
             room = (horizon.upper - horizon.lower)[block.span].max()
             part = min(slope / curvature, room / abs(direction).max())
-            change = start.tangent(part * direction)[horizon.model.current]
-            moves = np.maximum(moves, abs(change).max(axis=1, keepdims=True))
+            moves = np.maximum(moves, start.reach(part * direction)[:, None])
             gain = gain + part * slope
     rows = np.maximum(_by_variable(horizon, moves), _by_variable(horizon, _ranges(start)))
     moving = rows > 1e-9 * _by_variable(horizon, _magnitudes(start))

@@ -16,8 +16,8 @@ from pdectrl.forms.symbols import Coarse, Data
 from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
-from pdectrl.optimize.derivatives import Trajectory
 from pdectrl.optimize.horizon import Horizon
+from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
 from pdectrl.shaped import Shaped
 
@@ -83,7 +83,7 @@ class Stages:
     """
 
     def __init__(self, trajectory: Trajectory) -> None:
-        self.horizon, self._z = trajectory.horizon, trajectory.z
+        self.horizon, self._z = trajectory.horizon, trajectory.pieces[0].z
         self.first_column = self._z[:, :1].copy()
         self.model = model = self.horizon.model
         functions = [model.dynamics.function, *(o.function for o in self.horizon.outputs)]
@@ -97,14 +97,14 @@ class Stages:
 
     @staticmethod
     def of_linear(problem: Problem, instance: Instance) -> Stages:
-        horizon = Horizon(assembled_model(problem), instance)
+        horizon = Horizon(assembled_model(problem), instance, whole=True)
         zero = np.zeros((horizon.model.unknowns.stop, horizon.count + 1))
         return Stages(Trajectory(horizon, np.zeros(horizon.size), zero))
 
     @staticmethod
     def about(problem: Problem, instance: Instance) -> Stages:
         """The first step from an instance, under the controls that it names."""
-        horizon = Horizon(assembled_model(problem.derived(_one_step)), instance)
+        horizon = Horizon(assembled_model(problem.derived(_one_step)), instance, whole=True)
         return Stages(Trajectory(horizon, horizon.flatten(horizon.start[horizon.model.controls])))
 
     def _columns(self, step: int) -> list[np.ndarray]:

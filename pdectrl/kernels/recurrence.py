@@ -1,0 +1,79 @@
+"""The block bidiagonal systems of linearized time stepping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pdectrl.kernels.linear import Inverse, for_series, member_of
+from pdectrl.kernels.sparse import Matrices
+from pdectrl.kernels.triangular import Factors, sweep
+
+# Where solves are iterative, a rough one stops at this relative error.
+_ROUGH, _FINE = 1e-8, 1e-13
+
+
+class Recurrence:
+    """A[n] x[n] + C[n] x[n - 1] = b[n], with time as the batch. `links` are the C[n]."""
+
+    def __init__(self, inverse: Inverse | Drifting, links: Matrices) -> None:
+        self._links, self._inverse, self.first_link = links, inverse, links.member(0)
+        self._series: dict[tuple[bool, bool], Inverse | Drifting] = {}
+        self._compiled: tuple = ()
+        if isinstance(inverse, Factors):
+            steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
+            self._compiled = (inverse.structure, _time_first(inverse.data), *steps)
+
+    def solve(self, right: np.ndarray, transpose: bool = False, rough: bool = False) -> np.ndarray:
+        x, known = right.T.copy()[:, :, None], None
+        if self._compiled:
+            sweep(*self._compiled, x, transpose)
+            return x[:, :, 0].T
+        if (transpose, rough) not in self._series:
+            self._series[transpose, rough] = for_series(self._inverse, _ROUGH if rough else _FINE)
+        inverse = self._series[transpose, rough]
+        for n in range(len(x))[:: -1 if transpose else 1]:
+            if known is not None:
+                x[n] -= self._links.member(max(n, known)).times(x[known], transpose)
+            if isinstance(inverse, Drifting):
+                x[n] = inverse.solve(n, x[n], transpose, _ROUGH if rough else _FINE)
+            else:
+                x[n] = member_of(inverse, n).solve(x[n], transpose)
+            known = n
+        return x[:, :, 0].T
+
+
+class Drifting:
+    """Solves with matrices that change slowly, by refining with the factors of an earlier one.
+
+    `last` is a list that holds those factors, so that several users may share them.
+    """
+
+    def __init__(
+        self,
+        matrices: Matrices,
+        invert: Callable[[Matrices], Inverse],
+        last: list,
+        kinds: np.ndarray,
+    ) -> None:
+        self._matrices, self._invert, self._last, self._kinds = matrices, invert, last, kinds
+
+    def solve(self, n: int, right: np.ndarray, transpose: bool, tolerance: float) -> np.ndarray:
+        matrix, before = self._matrices.member(n), 1.0
+        x = self._last[0].solve(right, transpose) if self._last else right
+        while self._last:
+            x += (change := self._last[0].solve(right - matrix.times(x, transpose), transpose))
+            moved, sizes = (np.bincount(self._kinds, part[:, 0] ** 2) for part in (change, x))
+            error = np.sqrt((moved / np.maximum(sizes, 1e-300)).max())
+            if error * min(error / before, 1.0) <= tolerance:
+                return x
+            if not error < 0.1 * before:
+                break
+            before = error
+        self._last[:] = [self._invert(matrix)]
+        return self._last[0].solve(right, transpose)
+
+
+def _time_first(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array.T)[:, :, None]
