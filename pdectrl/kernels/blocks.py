@@ -7,30 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from pdectrl.kernels import lu, machine, sparse, stepping, triangular
+from pdectrl.kernels import linking, machine
 from pdectrl.kernels.jit import jit, part, with_compiled_methods
-from pdectrl.kernels.linking import linked
 from pdectrl.kernels.stepping import FULL_STEPS, hold, iterate
-
-_A, _STARTS, _INDEX = "f8[:, ::1]", "u8[::1]", "u4[::1]"
-_accumulate = linked(sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1, b1)")
-_run = linked(machine.run, f"void(u8[:, ::1], u8[:, ::1], i4[::1], f8[::1], {_A}, {_A}, {_A})")
-_factorize = linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, {_A})")
-_solve = linked(
-    triangular.solve_in_place,
-    f"void(u8[:, ::1], {_INDEX}, {_INDEX}, {_STARTS}, {_A}, {_A}, {_A}, b1)",
-)
-_clear = linked(stepping.clear, f"void({_A})")
-_copy = linked(stepping.copy_rows, f"void({_A}, {_A}, intp)")
-_update = linked(stepping.update, f"Tuple((intp, intp, f8))({_A}, {_A}, {_A}, {_STARTS}, f8, {_A})")
 
 # A sparse matrix with its data as [block, entry, member], then a program's four arrays.
 Assembly = tuple[np.ndarray, ...]
-
-
-def link() -> None:
-    for kernel in (_accumulate, _run, _factorize, _solve, _clear, _copy, _update):
-        kernel.link()  # type: ignore[attr-defined]
 
 
 @with_compiled_methods
@@ -42,7 +24,7 @@ class _Block(NamedTuple):
     short: np.ndarray  # the program's segments for the residual alone
     running_cost: Assembly
     base: np.ndarray  # the Jacobian's linear part; empty if `factors` is constant
-    structure: tuple
+    structure: tuple  # the elimination's shape, then the factors' structure
     factors: np.ndarray
     states: np.ndarray  # where each starts
     old: np.ndarray
@@ -54,7 +36,7 @@ class _Block(NamedTuple):
     is_linear: bool
 
     def substep(self, z: np.ndarray, left: int) -> bool:
-        _clear(self.progress)
+        linking.clear(self.progress)
         solved = iterate(self, z, FULL_STEPS)
         if len(self.cost):
             _assemble(self.running_cost, self.running_cost[3], self.number, z, self.cost)
@@ -63,24 +45,25 @@ class _Block(NamedTuple):
         return solved
 
     def direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
-        step, (starts, columns, order, strips) = self.values[: len(self.work)], self.structure
+        step = self.values[: len(self.work)]
+        starts, columns, strips, rows, order, given = self.structure
         # The last factors serve while the convergence is this fast.
         fresh = len(self.base) > 0 and not (count > 0 and self.is_linear or 0 < rate < 0.005)
-        _clear(step)
+        linking.clear(step)
         if fresh:
-            _copy(self.factors, self.base, 0)
+            linking.copy(self.factors, self.base, 0)
         segments = self.equations[3] if fresh else self.short
         _assemble(self.equations, segments, self.number, z, self.values)
         if fresh:
-            _factorize(starts, columns, self.factors)
-        _solve(starts, columns, order, strips, self.factors, step, self.work, False)
+            linking.factorize(starts, columns, self.factors)
+        linking.solve(strips, rows, order, given, self.factors, step, self.work, False)
         return step, 2.0 if fresh else 1.0 if len(self.base) else np.inf
 
     def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple:
-        return _update(z, step, self.old, self.states, order, self.progress)
+        return linking.update(z, step, self.old, self.states, order, self.progress)
 
     def copy_rows(self, target: np.ndarray, source: np.ndarray, first: int) -> None:
-        _copy(target, source, first)
+        linking.copy(target, source, first)
 
 
 @part
@@ -88,8 +71,8 @@ def _assemble(
     assembly: Assembly, segments: np.ndarray, number: int, z: np.ndarray, out: np.ndarray
 ) -> None:
     starts, columns, data, _, code, integers, reals = assembly
-    _accumulate(starts, columns, data[number % len(data)], z, out, 1.0, False, False)
-    _run(segments, code, integers, reals, z, z, out)
+    linking.accumulate(starts, columns, data[number % len(data)], z, out, 1.0, False)
+    linking.run(segments, code, integers, reals, z, z, out)
 
 
 @part
@@ -128,8 +111,8 @@ def step_blocks(
             number, equations, short, running_cost, base[number % len(base)], structure, own,
             states, z[rows[1] :], values, work, progress, cost, trace, linear,
         )  # fmt: skip
-        _copy(z, given, number * lanes)
-        _clear(cost)
+        linking.copy(z, given, number * lanes)
+        linking.clear(cost)
         if not hold(block, z, rows, inputs, number * lanes):
             return False
         _store(costs, cost, number)

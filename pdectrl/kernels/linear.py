@@ -18,7 +18,7 @@ from pdectrl.kernels.triangular import Factors
 from pdectrl.memory import require_memory
 
 # By dimension, the number of unknowns in one field from which multigrid is the faster.
-_MULTIGRID = {2: 3_000_000, 3: 60_000}
+_MULTIGRID = {2: 3_000_000, 3: 80_000}
 
 
 class SingularError(ArithmeticError):

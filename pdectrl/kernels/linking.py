@@ -1,6 +1,5 @@
 """Calls between kernels by name. Numba would optimize a callee again inside every caller."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,9 +8,11 @@ from numba.core import cgutils, sigutils, types
 from numba.core.typing import signature
 from numba.extending import intrinsic
 
+from pdectrl.kernels import lu, machine, sparse, stepping, triangular
 
-def linked(kernel: Any, spelled: str) -> Callable:
-    """Stands for a kernel with a given signature. Call its `link()` before any caller runs."""
+
+def _linked(kernel: Any, spelled: str) -> Any:
+    """Stands for a kernel with a given signature."""
     arguments, result = sigutils.normalize_signature(spelled)
     name = f"{kernel.__module__}.{kernel.__name__}"
 
@@ -38,3 +39,22 @@ def linked(kernel: Any, spelled: str) -> Callable:
 
     call.link = link
     return call
+
+
+_A, _STARTS, _INDEX = "f8[:, ::1]", "u8[::1]", "u4[::1]"
+accumulate = _linked(sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1)")
+run = _linked(machine.run, f"void(u8[:, ::1], u8[:, ::1], i4[::1], f8[::1], {_A}, {_A}, {_A})")
+factorize = _linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, {_A})")
+solve = _linked(
+    triangular.solve_in_place,
+    f"void(u8[:, ::1], {_INDEX}, {_INDEX}, intp, {_A}, {_A}, {_A}, b1)",
+)
+clear = _linked(stepping.clear, f"void({_A})")
+copy = _linked(stepping.copy_rows, f"void({_A}, {_A}, intp)")
+update = _linked(stepping.update, f"Tuple((intp, intp, f8))({_A}, {_A}, {_A}, {_STARTS}, f8, {_A})")
+
+
+def link(*kernels: Any) -> None:
+    """Compile or load them, by default all. That must precede any kernel that calls them."""
+    for kernel in kernels or (accumulate, run, factorize, solve, clear, copy, update):
+        kernel.link()

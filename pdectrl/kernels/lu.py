@@ -1,10 +1,11 @@
 """Sparse LDU factors with diagonal pivots, for one matrix or a batch.
 
-No library factorizes many small matrices in step, or refactorizes without a new analysis. The data
-hold the columns of L; then the rows of U, unless the matrix is symmetric; then the inverse of D.
+No library factorizes many small matrices in step, or refactorizes without a new analysis.
 """
 
 from __future__ import annotations
+
+from functools import cached_property
 
 import numpy as np
 from numba import uint64
@@ -12,7 +13,7 @@ from numba import uint64
 from pdectrl.kernels.jit import jit
 from pdectrl.kernels.ordering import analyse
 from pdectrl.kernels.sparse import Pattern
-from pdectrl.kernels.triangular import STRIP, Factors
+from pdectrl.kernels.triangular import STRIP, Factors, Structure, pack
 
 # The fill from which dense panels are faster than single entries.
 PANELS_PAY = 5
@@ -25,12 +26,11 @@ class Elimination:
     def __init__(self, pattern: Pattern, dim: int) -> None:
         self._pattern = pattern
         order, filled, given, depth = analyse(pattern, dim)
-        self._panels, strips = (
-            np.append(np.flatnonzero(depth % width == 0), len(order)).astype(np.uint64)
-            for width in (_PANEL, STRIP)
-        )
+        self._panels = np.append(np.flatnonzero(depth % _PANEL == 0), len(order)).astype(np.uint64)
+        self._depth, self._order, self._given = depth, order.astype(np.uint32), given
+        # Where L's columns and U's rows start, and their indices.
         starts = np.array([filled.starts, np.maximum(filled.starts, filled.starts[given])])
-        self.structure = starts, filled.columns, order.astype(np.uint32), strips
+        self.shape = starts, filled.columns
         rank = np.argsort(order).astype(np.int32)
         rows, columns = (rank[index] for index in pattern.entries)
         places = filled.find(np.minimum(rows, columns), np.maximum(rows, columns)).astype(np.intp)
@@ -40,11 +40,27 @@ class Elimination:
         # The operations of a factorization, over those of a solve.
         self.fill = float(np.sum(np.diff(starts[1]).astype(float) ** 2)) / self.size
 
+    @cached_property
+    def by_columns(self) -> Structure:
+        (starts, _), columns = self.shape
+        strips = np.column_stack([np.arange(len(starts), dtype=np.uint64), starts, starts])
+        return strips, columns, self._order, self._given
+
+    @cached_property
+    def _by_strips(self) -> Structure:
+        starts, columns = self.shape[0][0].astype(np.intp), self.shape[1]
+        tops = np.append(np.flatnonzero(self._depth % STRIP == 0), len(self._order))
+        lengths = starts[tops[1:]] - starts[tops[1:] - 1]
+        heads = np.append(0, np.cumsum(lengths))
+        rows = columns[np.repeat(starts[tops[1:]] - heads[1:], lengths) + np.arange(heads[-1])]
+        strips = np.column_stack([tops, starts[tops], heads]).astype(np.uint64)
+        return strips, rows, self._order, self._given
+
     def factorize(self, data: np.ndarray) -> Factors:
         """The whole batch in step, which is the faster where rows are short."""
         factors = self.placed(data)
-        factorize_batch(*self.structure[:2], factors)
-        return Factors(self.structure, factors)
+        factorize_batch(*self.shape, factors)
+        return Factors(self.by_columns, factors)
 
     def placed(self, data: np.ndarray) -> np.ndarray:
         """The matrices, laid out as their factors will be."""
@@ -56,14 +72,16 @@ class Elimination:
         """One matrix, with most of the work in dense products where that pays."""
         if self.fill < PANELS_PAY:
             return self.factorize(column.reshape(-1, 1))
-        starts, columns = self.structure[:2]
+        starts, columns = self.shape
         count = len(columns)
         upper = 0 if self._pattern.is_symmetric(column) else count
         factors = np.zeros(self.size - count + upper)
         factors[self.places - (count - upper) * (self.places >= count)] = column
         parts = factors[:count], factors[upper : upper + count], factors[upper + count :]
         _factorize_panels(starts, columns, self._panels, *parts, not upper)
-        return Factors(self.structure, factors.reshape(-1, 1))
+        for values in parts[: 1 + bool(upper)]:
+            pack(self._by_strips[0], values)
+        return Factors(self._by_strips, factors.reshape(-1, 1))
 
 
 @jit

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lstsq
 from scipy.sparse.linalg import LinearOperator, cg, gmres
 
 from pdectrl.kernels.sparse import Matrices
 
 # The scaled residual at which to stop, relative to each field's part of the solution.
 _TOLERANCE = 1e-13
-_ROUNDS, _ITERATIONS, _RECYCLED = 6, 60, 24
+_ROUNDS, _ITERATIONS, _RECYCLED = 6, 60, 64
+_QUICK: dict[str, Any] = {"check_finite": False, "lapack_driver": "gelsy"}
 
 
 class Multigrid:
@@ -32,22 +34,14 @@ class Multigrid:
         self._pivots, self._coupling = whole.diagonal()[self._given], whole[order][:, self._given]
         self._matrix = whole[order][:, order].sorted_indices()
         self._diagonal = self._matrix.diagonal()
-        definite = abs(np.sign(self._diagonal).sum()) == len(order)
+        self._signs, self._one_kind = np.sign(self._diagonal), np.ptp(kinds) == 0
+        definite = abs(self._signs.sum()) == len(order)
         self._symmetric = definite and matrix.pattern.is_symmetric(matrix.data[:, 0])
         self._levels: dict[bool, Any] = {}
         self._direct: Any = None
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
         return Series(self, _TOLERANCE, 0).solve(right, transpose)
-
-    def cycled(self, right: np.ndarray) -> np.ndarray:
-        """Two cycles, which are a fixed symmetric approximation to the inverse."""
-        solution = np.empty(right.shape)
-        solution[self._given] = right[self._given] / self._pivots[:, None]
-        for k, column in enumerate(right[self._order].T):
-            first = self._cycle(column, False)
-            solution[self._order, k] = first + self._cycle(column - self._matrix @ first, False)
-        return solution
 
     @cached_property
     def _transposed(self) -> sp.csr_array:
@@ -60,10 +54,10 @@ class Multigrid:
         transpose = transpose and not self._symmetric
         if transpose not in self._levels:
             self._levels[transpose] = _hierarchy(self._operator(transpose), self._kinds)
-        return self._levels[transpose].matvec(residual * np.sign(self._diagonal))
+        return _v_cycle(self._levels[transpose], residual * self._signs)
 
     def _sizes(self, vector: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.bincount(self._kinds, vector**2))
+        return np.sqrt([vector @ vector] if self._one_kind else np.bincount(self._kinds, vector**2))
 
     def _refine(self, right: np.ndarray, x: np.ndarray, transpose: bool, tolerance: float) -> bool:
         """Improve x in place. Gives whether it now solves the system."""
@@ -128,7 +122,7 @@ class Series:
     def _solve(self, right: np.ndarray, transpose: bool) -> np.ndarray:
         grid, count = self._multigrid, self._count
         basis, projected = self._basis[:count], self._projected[:count, :count]
-        weights = np.linalg.pinv(projected.T if transpose else projected) @ (basis @ right)
+        weights = lstsq(projected.T if transpose else projected, basis @ right, 1e-13, **_QUICK)[0]
         start = weights @ basis
         with np.errstate(all="ignore"):
             if not grid._refine(right, x := start.copy(), transpose, self._tolerance):
@@ -149,8 +143,8 @@ class Series:
         self._projected[last, : last + 1] = row
 
 
-def _hierarchy(matrix: sp.csr_array, kinds: np.ndarray) -> LinearOperator:
-    """A V-cycle for the couplings within each kind, with the rows' signs made positive."""
+def _hierarchy(matrix: sp.csr_array, kinds: np.ndarray) -> Any:
+    """For the couplings within each kind, with the rows' signs made positive."""
     import pyamg
 
     rows = np.repeat(np.arange(len(kinds)), np.diff(matrix.indptr))
@@ -169,4 +163,16 @@ def _hierarchy(matrix: sp.csr_array, kinds: np.ndarray) -> LinearOperator:
     )
     for level in levels.levels[:-1]:  # Its kernels for blocks of size one are slow.
         level.A, level.P, level.R = level.A.tocsr(), level.P.tocsr(), level.R.tocsr()
-    return levels.aspreconditioner()
+    return levels
+
+
+def _v_cycle(hierarchy: Any, right: np.ndarray, depth: int = 0) -> np.ndarray:
+    """PyAMG's own also measures two residuals, which takes two fifths of its time."""
+    level = hierarchy.levels[depth]
+    if depth == len(hierarchy.levels) - 1:
+        return hierarchy.coarse_solver(level.A, right)
+    x = np.zeros(len(right))
+    level.presmoother(level.A, x, right)
+    x += level.P @ _v_cycle(hierarchy, level.R @ (right - level.A @ x), depth + 1)
+    level.postsmoother(level.A, x, right)
+    return x

@@ -15,6 +15,7 @@ from pdectrl.kernels.sparse import Pattern
 
 # From this size on, nested dissection beats minimum degree in 2D and 3D.
 _DISSECT = 2000
+_NEARBY = 4096
 
 
 class Analysis(NamedTuple):
@@ -28,18 +29,29 @@ def analyse(pattern: Pattern, dim: int) -> Analysis:
     """A given unknown, such as a Dirichlet value, goes first and fills nothing in."""
     size, given = pattern.shape[0], pattern.given
     order, count = _sparse_order(pattern, dim), int(given.sum())
-    parent = _walk(pattern, order, count)[0]
+    parent, heights, starts, _ = _walk(pattern, order, count)
     # Finish each subtree before the next, so that panels are long and solves stay in the cache.
     links = np.where(parent < 0, size, parent), np.arange(size)
     tree = sp.csr_array((np.ones(size), links), (size + 1, size + 1))
-    order = order[depth_first_order(tree, size, return_predecessors=False)[:0:-1]]
-    order = order[np.argsort(~given[order], kind="stable")]
-    parent, starts, columns = _walk(pattern, order, count, listing=True)
+    after = depth_first_order(tree, size, return_predecessors=False)[:0:-1]
+    lengths, follows = np.diff(starts)[after], parent[after[:-1]] == after[1:]
+    firsts = np.flatnonzero(_depths(follows, lengths) == 0)
+    widths = np.diff(firsts, append=size)
+    last = np.repeat(firsts + widths - 1, widths)
+    # Nearby, panels of one shape go together. Otherwise mispredicted branches take half a solve.
+    shapes = lengths[last], np.repeat(widths, widths), heights[after][last]
+    order = order[after][np.lexsort((*shapes, last // _NEARBY, ~given[order[after]]))]
+    parent, _, starts, columns = _walk(pattern, order, count, listing=True)
     filled = Pattern(pattern.shape, [])
     filled.starts, filled.columns, filled.size = starts.astype(np.uint64), columns, len(columns)
-    index, lengths = np.arange(size), np.diff(starts)
-    joins = np.append(False, (parent[:-1] == index[1:]) & (lengths[:-1] == lengths[1:] + 1))
-    return Analysis(order, filled, count, index - np.maximum.accumulate(np.where(joins, 0, index)))
+    return Analysis(
+        order, filled, count, _depths(parent[:-1] == np.arange(1, size), np.diff(starts))
+    )
+
+
+def _depths(follows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    index, joins = np.arange(len(lengths)), follows & (lengths[:-1] == lengths[1:] + 1)
+    return index - np.maximum.accumulate(np.where(np.append(False, joins), 0, index))
 
 
 def _sparse_order(pattern: Pattern, dim: int) -> np.ndarray:
@@ -74,23 +86,24 @@ def _walk(
     rows, columns = (rank[index] for index in pattern.entries)
     below = Pattern(pattern.shape, [(np.maximum(rows, columns), np.minimum(rows, columns))])
     ends, filled = np.zeros(len(order), np.int64), np.empty(0, np.uint32)
-    parent = _fill(below.starts, below.columns, given, ends, filled)
+    parent, heights = _fill(below.starts, below.columns, given, ends, filled)
     starts = np.append(0, np.cumsum(ends))
     if listing:
         filled = np.empty(starts[-1], np.uint32)
         _fill(below.starts, below.columns, given, starts.copy(), filled)
-    return parent, starts, filled
+    return parent, heights, starts, filled
 
 
 @jit
 def _fill(
     starts: np.ndarray, columns: np.ndarray, given: int, ends: np.ndarray, filled: np.ndarray
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """Climb the elimination tree from each entry. Counts each column, and lists it given room."""
     size = len(starts) - 1
     parent, visited = np.empty(size, np.int64), np.empty(size, np.int64)
+    heights = np.empty(size, np.int64)
     for i in range(size):
-        parent[i], visited[i] = -1, i
+        parent[i], visited[i], heights[i] = -1, i, 0
         for p in range(starts[i], starts[i + 1]):
             j = np.int64(columns[p])
             while visited[j] != i:
@@ -100,6 +113,6 @@ def _fill(
                 if j < given:
                     break
                 if parent[j] < 0:
-                    parent[j] = i
+                    parent[j], heights[i] = i, max(heights[i], heights[j] + 1)
                 visited[j], j = i, parent[j]
-    return parent
+    return parent, heights

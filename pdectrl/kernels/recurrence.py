@@ -6,12 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pdectrl.kernels import linking
+from pdectrl.kernels.jit import jit
 from pdectrl.kernels.linear import Inverse, for_series, member_of
 from pdectrl.kernels.sparse import Matrices
-from pdectrl.kernels.triangular import Factors, sweep
+from pdectrl.kernels.triangular import Factors, Structure
 
 # Where solves are iterative, a rough one stops at this relative error.
-_ROUGH, _FINE = 1e-8, 1e-13
+_ROUGH, _FINE = 1e-9, 1e-13
 
 
 class Recurrence:
@@ -28,7 +30,8 @@ class Recurrence:
     def solve(self, right: np.ndarray, transpose: bool = False, rough: bool = False) -> np.ndarray:
         x, known = right.T.copy()[:, :, None], None
         if self._compiled:
-            sweep(*self._compiled, x, transpose)
+            linking.link(linking.accumulate, linking.solve)
+            _sweep(*self._compiled, x, transpose)
             return x[:, :, 0].T
         if (transpose, rough) not in self._series:
             self._series[transpose, rough] = for_series(self._inverse, _ROUGH if rough else _FINE)
@@ -77,3 +80,25 @@ class Drifting:
 
 def _time_first(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array.T)[:, :, None]
+
+
+@jit
+def _sweep(
+    structure: Structure,
+    factors: np.ndarray,
+    link_starts: np.ndarray,
+    link_columns: np.ndarray,
+    links: np.ndarray,
+    x: np.ndarray,
+    transpose: bool,
+) -> None:
+    """Solve A[n] x[n] + C[n] x[n - 1] = b[n] or its transpose in place. Time is the first axis."""
+    strips, rows, order, given = structure
+    steps, work = len(x), np.empty(x.shape[1:])
+    for count in range(steps):
+        n = steps - 1 - count if transpose else count
+        if count:
+            known = n + 1 if transpose else n - 1
+            link = links[max(n, known) % len(links)]
+            linking.accumulate(link_starts, link_columns, link, x[known], x[n], -1.0, transpose)
+        linking.solve(strips, rows, order, given, factors[n % len(factors)], x[n], work, transpose)

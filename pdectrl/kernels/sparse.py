@@ -84,7 +84,7 @@ class Matrices:
         pattern = self.pattern
         if out is None:
             out = np.zeros((pattern.shape[transpose], x.shape[1]))
-        accumulate(pattern.starts, pattern.columns, self.data, x, out, 1.0, transpose, False)
+        accumulate(pattern.starts, pattern.columns, self.data, x, out, 1.0, transpose)
         return out
 
     def __abs__(self) -> Matrices:
@@ -116,13 +116,11 @@ def accumulate(
     out: np.ndarray,
     sign: float,
     transpose: bool,
-    backward: bool,
 ) -> None:
-    """out += sign A x, row by row of A. Where `out` is `x`, that is a triangular solve."""
+    """out += sign A x, row by row of A."""
     one, size, width = uint64(1), uint64(len(starts) - 1), uint64(x.shape[1])
     values, source, target = data.ravel(), x.ravel(), out.ravel()
-    for count in range(size):
-        i = size - one - count if backward else count
+    for i in range(size):
         entries = range(starts[i], starts[i + one])
         if width == 1 and transpose:
             factor = sign * source[i]

@@ -1,4 +1,9 @@
-"""Solves with sparse LDU factors."""
+"""Solves with sparse LDU factors.
+
+The data hold L; then U, unless the matrix is symmetric; then the inverse of D. L and U lie in
+strips of up to four columns with the same rows below them: first the triangle on the diagonal,
+column by column, and then row by row. So a solve reads memory in one stream.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +13,10 @@ import numpy as np
 from numba import uint64
 
 from pdectrl.kernels.jit import jit, part
-from pdectrl.kernels.sparse import accumulate
 
-# Where L's columns and U's rows start; their indices; the order of the unknowns; and where each
-# strip starts. U's rows lie as L's columns do, but those of the given unknowns are empty.
-Structure = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-# A strip is up to this many columns with the same rows below it. They are taken in one pass.
+# Each strip's first column, number and row; the rows; the order of the unknowns; and how many of
+# them are given, and so have nothing in U.
+Structure = tuple[np.ndarray, np.ndarray, np.ndarray, int]
 STRIP = 4
 
 
@@ -30,10 +33,10 @@ class Factors:
 
 @jit
 def solve_in_place(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    order: np.ndarray,
     strips: np.ndarray,
+    rows: np.ndarray,
+    order: np.ndarray,
+    given: int,
     data: np.ndarray,
     right: np.ndarray,
     x: np.ndarray,
@@ -42,117 +45,151 @@ def solve_in_place(
     """`x` is work space in the shape of `right`."""
     size, width = uint64(len(order)), uint64(right.shape[1])
     pivots = uint64(len(data)) - size
-    lower, upper = data, data[pivots - uint64(len(columns)) :]
+    lower, upper = data, data[pivots - strips[-1, 1] :]
     first, second = (upper, lower) if transpose else (lower, upper)
-    down, up = starts[int(transpose)], starts[1 - transpose]
+    down, up = (strips[given:], strips) if transpose else (strips, strips[given:])
     if width == 1:
-        given, flat = right.ravel(), x.ravel()
         for i in range(size):
-            flat[i] = given[order[i]]
-        _forward(down, columns, strips, first.ravel(), flat)
-        _backward(up, columns, strips, second.ravel(), data[pivots:].ravel(), flat)
+            x[i, 0] = right[order[i], 0]
+        _forward(down, rows, first.ravel(), x.ravel())
         for i in range(size):
-            given[order[i]] = flat[i]
+            x[i, 0] *= data[pivots + i, 0]
+        _backward(up, rows, second.ravel(), x.ravel())
+        for i in range(size):
+            right[order[i], 0] = x[i, 0]
         return
     for i in range(size):
         for k in range(width):
             x[i, k] = right[order[i], k]
-    # Written as comparisons because Numba compiles a callee again for each literal argument.
-    yes, no = size >= 0, size < 0
-    accumulate(down, columns, first, x, x, -1.0, yes, no)
+    _in_step(down, rows, first, x, size < 0)  # A literal would compile it twice.
     for i in range(size):
         for k in range(width):
             x[i, k] *= data[pivots + i, k] if data.shape[1] > 1 else data[pivots + i, 0]
-    accumulate(up, columns, second, x, x, -1.0, no, yes)
+    _in_step(up, rows, second, x, size >= 0)
     for i in range(size):
         for k in range(width):
             right[order[i], k] = x[i, k]
 
 
 @part
-def _forward(
-    starts: np.ndarray, columns: np.ndarray, strips: np.ndarray, values: np.ndarray, x: np.ndarray
-) -> None:
-    one = uint64(1)
+def _forward(strips: np.ndarray, rows: np.ndarray, values: np.ndarray, x: np.ndarray) -> None:
+    one, two, three = uint64(1), uint64(2), uint64(3)
     for s in range(uint64(len(strips) - 1)):
-        top, last = strips[s], strips[s + one] - one
-        d, length = starts[last], starts[last + one] - starts[last]
-        if top == last:
-            value = x[top]
-            for p in range(d, d + length):
-                x[columns[p]] -= values[p] * value
+        top, p, count = strips[s, 0], strips[s, 1], strips[s + one, 0] - strips[s, 0]
+        a, below = x[top], range(strips[s, 2], strips[s + one, 2])
+        if count == 1:
+            for q in below:
+                x[rows[q]] -= values[p] * a
+                p += one
             continue
-        for j in range(top, last):
-            for i in range(last - j):
-                x[j + one + i] -= values[starts[j] + i] * x[j]
-        # A strip of under four columns repeats its last, with no weight.
-        second, third = top + one, min(top + one + one, last)
-        a, b, c = (
-            starts[second] - length,
-            starts[second + one] - length,
-            starts[third + one] - length,
-        )
-        xa, xd = x[top], x[last]
-        xb, xc = x[second] if second < last else 0.0, x[third] if third < last else 0.0
-        for q in range(length):
-            x[columns[d + q]] -= (values[a + q] * xa + values[b + q] * xb) + (
-                values[c + q] * xc + values[d + q] * xd
-            )
+        for j in range(top, top + count - one):
+            for i in range(j + one, top + count):
+                x[i] -= values[p] * x[j]
+                p += one
+        # A narrow strip reads on into the next row, with no weight.
+        b, c = x[top + one], x[top + two] if count > 2 else 0.0
+        d = x[top + three] if count > 3 else 0.0
+        for q in below:
+            pair = values[p] * a + values[p + one] * b
+            x[rows[q]] -= pair + (values[p + two] * c + values[p + three] * d)
+            p += count
 
 
 @part
-def _backward(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    strips: np.ndarray,
-    values: np.ndarray,
-    pivots: np.ndarray,
-    x: np.ndarray,
-) -> None:
-    one, count = uint64(1), uint64(len(strips) - 1)
-    for done in range(count):
-        top, last = strips[count - done - one], strips[count - done] - one
-        d, length = starts[last], starts[last + one] - starts[last]
-        xd = x[last] * pivots[last]
-        if top == last:
-            for p in range(d, d + length):
-                xd -= values[p] * x[columns[p]]
-            x[last] = xd
+def _backward(strips: np.ndarray, rows: np.ndarray, values: np.ndarray, x: np.ndarray) -> None:
+    one, two, three, total = uint64(1), uint64(2), uint64(3), uint64(len(strips) - 1)
+    for done in range(total):
+        s = total - done - one
+        top, p, count = strips[s, 0], strips[s + one, 1], strips[s + one, 0] - strips[s, 0]
+        last, length = strips[s + one, 2] - one, strips[s + one, 2] - strips[s, 2]
+        a = b = c = d = 0.0
+        if count == 1:
+            for q in range(length):
+                a += values[p - one - q] * x[rows[last - q]]
+            x[top] -= a
             continue
-        second, third = top + one, min(top + one + one, last)
-        a, b, c = (
-            starts[second] - length,
-            starts[second + one] - length,
-            starts[third + one] - length,
-        )
-        xa, xb, xc = x[top] * pivots[top], x[second] * pivots[second], x[third] * pivots[third]
         for q in range(length):
-            known = x[columns[d + q]]
-            xa, xb = xa - values[a + q] * known, xb - values[b + q] * known
-            xc, xd = xc - values[c + q] * known, xd - values[d + q] * known
-        x[top], x[second], x[third], x[last] = xa, xb, xc, xd
-        for back in range(last - top):
-            j = last - one - back
-            for i in range(back + one):
-                x[j] -= values[starts[j] + i] * x[j + one + i]
+            p, known = p - count, x[rows[last - q]]
+            a, b = a + values[p] * known, b + values[p + one] * known
+            c, d = c + values[p + two] * known, d + values[p + three] * known
+        x[top] -= a
+        x[top + one] -= b
+        if count > 2:
+            x[top + two] -= c
+        if count > 3:
+            x[top + three] -= d
+        for j in range(one, count):
+            for i in range(j):
+                p -= one
+                x[top + count - one - j] -= values[p] * x[top + count - one - i]
+
+
+@part
+def _in_step(
+    strips: np.ndarray, rows: np.ndarray, data: np.ndarray, x: np.ndarray, backward: bool
+) -> None:
+    """Either pass for a batch, with one column of `data` for each member or one for all."""
+    one, total = uint64(1), uint64(len(strips) - 1)
+    for done in range(total):
+        s = total - done - one if backward else done
+        top, count = strips[s, 0], strips[s + one, 0] - strips[s, 0]
+        head, length = strips[s, 2], strips[s + one, 2] - strips[s, 2]
+        body = strips[s + one, 1] - count * length
+        for turn in range(count):
+            j = count - one - turn if backward else turn
+            inside = count - one - j
+            for i in range(inside):
+                p, other = body - inside * (inside + one) // uint64(2) + i, top + j + one + i
+                to, known = (top + j, other) if backward else (other, top + j)
+                _subtract(x, to, (known, known, known, known), data, p, one, one)
+            for q in range(uint64(0), length if backward else uint64(0), uint64(STRIP)):
+                last = head + length - one
+                a, b = rows[head + q], rows[min(head + q + one, last)]
+                c, d = rows[min(head + q + uint64(2), last)], rows[min(head + q + uint64(3), last)]
+                four = uint64(a), uint64(b), uint64(c), uint64(d)
+                _subtract(x, top + j, four, data, body + q * count + j, count, length - q)
+        last = top + count - one
+        four = top, min(top + one, last), min(top + uint64(2), last), last
+        for q in range(uint64(0) if backward else length):
+            _subtract(x, uint64(rows[head + q]), four, data, body + q * count, one, count)
+
+
+@part
+def _subtract(
+    x: np.ndarray, to: int, known: tuple, data: np.ndarray, p: int, stride: int, count: int
+) -> None:
+    """From row `to`, up to four `known` rows times their entries of `data`."""
+    a, b, c, d = known
+    width = uint64(x.shape[1])
+    if data.shape[1] > 1:
+        for i in range(min(count, uint64(STRIP))):
+            for k in range(width):
+                x[to, k] -= data[p + i * stride, k] * x[known[i], k]
+    elif count == 1:
+        wa = data[p, 0]
+        for k in range(width):
+            x[to, k] -= wa * x[a, k]
+    else:
+        wa, wb = data[p, 0], data[p + stride, 0]
+        wc = data[p + uint64(2) * stride, 0] if count > 2 else 0.0
+        wd = data[p + uint64(3) * stride, 0] if count > 3 else 0.0
+        for k in range(width):
+            x[to, k] -= (wa * x[a, k] + wb * x[b, k]) + (wc * x[c, k] + wd * x[d, k])
 
 
 @jit
-def sweep(
-    structure: Structure,
-    factors: np.ndarray,
-    link_starts: np.ndarray,
-    link_columns: np.ndarray,
-    links: np.ndarray,
-    x: np.ndarray,
-    transpose: bool,
-) -> None:
-    """Solve A[n] x[n] + C[n] x[n - 1] = b[n] or its transpose in place. Time is the first axis."""
-    steps, work = len(x), np.empty(x.shape[1:])
-    for count in range(steps):
-        n = steps - 1 - count if transpose else count
-        if count:
-            known = n + 1 if transpose else n - 1
-            link = links[max(n, known) % len(links)]
-            accumulate(link_starts, link_columns, link, x[known], x[n], -1.0, transpose, steps < 0)
-        solve_in_place(*structure, factors[n % len(factors)], x[n], work, transpose)
+def pack(strips: np.ndarray, values: np.ndarray) -> None:
+    """Turn L or U from columns into strips."""
+    old = np.empty(STRIP * int(strips[-1, 0]))
+    for s in range(len(strips) - 1):
+        first, count = np.intp(strips[s, 1]), np.intp(strips[s + 1, 0] - strips[s, 0])
+        length, body = np.intp(strips[s + 1, 2] - strips[s, 2]), first + count * (count - 1) // 2
+        for p in range(first, np.intp(strips[s + 1, 1]) if count > 1 else first):
+            old[p - first] = values[p]
+        read = 0
+        for j in range(count if count > 1 else 0):
+            for _ in range(count - 1 - j):
+                values[first], first, read = old[read], first + 1, read + 1
+            for q in range(length):
+                values[body + q * count + j] = old[read + q]
+            read += length

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.assembly.function import Function
-from pdectrl.kernels import blocks, threads
+from pdectrl.kernels import blocks, linking, threads
 from pdectrl.kernels.linear import SingularError
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.kernels.triangular import Factors
@@ -24,7 +24,7 @@ class CompiledStep:
     """For the parameters in z. `factors` are the Jacobian's, if that is constant."""
 
     def __init__(self, model: Model, z: np.ndarray, base: np.ndarray, factors: Any) -> None:
-        blocks.link()
+        linking.link()
         dynamics, batch = model.dynamics, z.shape[1]
         elimination = dynamics.solver.elimination
         each = len(z) + (0 if factors else elimination.size)
@@ -40,7 +40,7 @@ class CompiledStep:
             short,
             self._assembly(cost.matrix(z), cost.remainder.arrays),
             self._blocked(base[:0] if factors else elimination.placed(base)),
-            elimination.structure,
+            (*elimination.shape, *(factors.structure if factors else elimination.by_columns)),
             self._blocked(factors.data) if factors else np.empty((0, 0, 0)),
             dynamics.blocks,
             model.rows,

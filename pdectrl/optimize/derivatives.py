@@ -99,7 +99,7 @@ class Derivatives:
         return hessian.weighted(self.trajectory.start, self.start_multipliers)
 
     def hessp(self, direction: np.ndarray, rough: bool = True) -> np.ndarray:
-        """Where the linear solver is iterative, a `rough` product has some eight digits."""
+        """Where the linear solver is iterative, a `rough` product has some nine digits."""
         trajectory, horizon = self.trajectory, self.trajectory.horizon
         firsts, changes, at_start = {}, {}, None
         for piece, first, change in trajectory.tangents(direction, rough):

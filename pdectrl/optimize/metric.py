@@ -17,7 +17,8 @@ from pdectrl.assembly.terms import Term
 from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.measures import Functional, Measure, ds, dx
 from pdectrl.forms.symbols import ControlVariable
-from pdectrl.kernels.linear import Solver
+from pdectrl.kernels.chebyshev import chebyshev
+from pdectrl.kernels.linear import Solver, for_series
 from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.model.model import Model
 from pdectrl.optimize.horizon import Horizon
@@ -109,21 +110,28 @@ class _Block:
         matrix = sp.coo_array(matrix + sp.diags_array(lift))
         matrix.sum_duplicates()
         dim = control.space.mesh.dim if control.space else 0
-        solver = Solver(Pattern(matrix.shape, [matrix.coords]), dim, model.layout.kinds(now))
-        inverse: Any = solver.quick(Matrices(solver.pattern, matrix.data[:, None]))
-        if not solver.is_iterative and (inverse.data[-len(diagonal) :] <= 0).any():
-            inverse = solver.elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
-        self._inverse = inverse.cycled if solver.is_iterative else inverse.solve
+        self._inverse = _inverse(matrix, dim, model.layout.kinds(now))
         self._in_space = diagonal + lift
 
     def diagonal(self) -> np.ndarray:
         return np.outer(self._in_space, self.weight * self._in_time).ravel()
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        solved = self._inverse(gradient.reshape(len(self._in_space), -1))
+        solved = self._inverse.solve(gradient.reshape(len(self._in_space), -1))
         if self._bands is not None:
             solved = solve_banded((1, 1), self._bands, solved.T, check_finite=False).T
         return solved.ravel() if self.weight == 1 else solved.ravel() / self.weight
+
+
+def _inverse(matrix: sp.coo_array, dim: int, kinds: np.ndarray) -> Any:
+    """Of the matrix if it is definite, or else of its diagonal."""
+    solver = Solver(Pattern(matrix.shape, [matrix.coords]), dim, kinds)
+    if solver.is_iterative and (polynomial := chebyshev(matrix.tocsr())):
+        return polynomial
+    inverse: Any = solver.quick(Matrices(solver.pattern, matrix.data[:, None]))
+    if not solver.is_iterative and (inverse.data[-len(kinds) :] <= 0).any():
+        return solver.elimination.factorize_alone(matrix.data * (matrix.row == matrix.col))
+    return for_series(inverse)
 
 
 class _MassBlock:
