@@ -21,6 +21,7 @@ class Outcome:
     x: np.ndarray
     status: str
     history: list[float]
+    multipliers: np.ndarray
     may_be_saddle: bool
 
     @property
@@ -85,28 +86,42 @@ def run_ipopt(
     multipliers: np.ndarray,
     options: dict[str, Any],
     on_step: Callable[[], Any],
+    stiffness: np.ndarray,
 ) -> Outcome:
+    """Where `stiffness` is not zero, a spring takes the place of an unknown's bounds."""
     n, m, unit = program.size, len(program.low), scales.unit
     first, second = program.jacobian_sum, program.hessian_sum
     jacobian_scale = unit[first.columns] / scales.rows[first.rows]
     hessian_scale = unit[second.columns] * unit[second.rows]
 
+    low, high = ((bound - scales.origin) / unit for bound in (program.lower, program.upper))
+    sprung = np.flatnonzero(stiffness)
+    springs = stiffness[sprung] * unit[sprung] ** 2 / scales.cost
+    diagonal = second.transposed.find(sprung, sprung)
+
+    def stretch(x: np.ndarray) -> np.ndarray:
+        return x[sprung] - np.clip(x[sprung], low[sprung], high[sprung])
+
     def point(x: np.ndarray) -> np.ndarray:
         return scales.origin + unit * x
 
     def f(x: np.ndarray) -> Callable[[], float]:
-        return lambda: program.cost(point(x)) / scales.cost
+        return lambda: program.cost(point(x)) / scales.cost + springs @ stretch(x) ** 2 / 2
 
     def g(x: np.ndarray) -> Callable[[], np.ndarray]:
         return lambda: program.constraints(point(x)) / scales.rows
 
     def gradient(x: np.ndarray) -> np.ndarray:
         on_step()
-        return program.gradient(point(x)) * unit / scales.cost
+        slopes = program.gradient(point(x)) * unit / scales.cost
+        slopes[sprung] += springs * stretch(x)
+        return slopes
 
     def hessian(x: np.ndarray, weight: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         weights = weight[0] / scales.cost, multipliers / scales.rows
-        return program.hessian(point(x), *weights) * hessian_scale
+        data = program.hessian(point(x), *weights) * hessian_scale
+        data[diagonal] += weight[0] * springs * (stretch(x) != 0)
+        return data
 
     errors: list[BaseException] = []
     one, dense = casadi.Sparsity.dense(1), casadi.Sparsity.dense
@@ -138,8 +153,8 @@ def run_ipopt(
     found = solver(
         x0=0,
         lam_g0=multipliers * scales.rows / scales.cost,
-        lbx=(program.lower - scales.origin) / unit,
-        ubx=(program.upper - scales.origin) / unit,
+        lbx=np.where(stiffness, -np.inf, low),
+        ubx=np.where(stiffness, np.inf, high),
         lbg=program.low / scales.rows,
         ubg=program.high / scales.rows,
     )
@@ -153,4 +168,5 @@ def run_ipopt(
     # IPOPT tests only the slopes. It has seen the curvature if its last step needed no correction.
     doubtful = len(history) < 2 or steps["regularization_size"][-1] > 0
     reached = np.clip(point(found["x"].full().ravel()), program.lower, program.upper)
-    return Outcome(*program.unpack(reached), stats["return_status"], history, doubtful)
+    multipliers = found["lam_g"].full().ravel() * scales.cost / scales.rows
+    return Outcome(*program.unpack(reached), stats["return_status"], history, multipliers, doubtful)

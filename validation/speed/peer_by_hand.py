@@ -1,6 +1,6 @@
-"""heat2d and burgers1d without pdectrl: python by_hand.py {adjoint,opti} PROBLEM CELLS [LIMIT]
+"""heat2d and burgers1d without pdectrl: python peer_by_hand.py METHOD PROBLEM CELLS [LIMIT]
 
-"adjoint" is scikit-fem with an adjoint derived on paper, under SciPy's L-BFGS-B. "opti" is CasADi's
+"adjoint" is scikit-fem with an adjoint derived on paper, under SciPy's L-BFGS-B. "direct" is CasADi's
 Opti with IPOPT. Prints the cost, and the CPU seconds from mesh to optimum, as JSON.
 """
 
@@ -12,7 +12,7 @@ import casadi
 import numpy as np
 import scipy.sparse as sp
 import skfem
-from scipy.optimize import Bounds, minimize
+from descend import descend
 from scipy.sparse.linalg import splu
 from skfem.models import laplace, mass
 
@@ -107,24 +107,11 @@ def constant(matrix):
 
 
 def by_adjoint(problem, limit):
-    """Stops when an iteration gains less than 2e-7 of the cost, about 1e-6 from the optimum."""
-    last = np.inf
-
-    def watch(intermediate_result):
-        nonlocal last
-        gain, last = last - intermediate_result.fun, intermediate_result.fun
-        if gain < 2e-7 * last:
-            raise StopIteration
-
     def flat(x):
         cost, gradient = problem.reduced(x.reshape(problem.steps, -1))
         return cost, gradient.ravel()
 
-    start, bounds = np.zeros(problem.steps * problem.basis.N), limit and Bounds(-limit, limit)
-    options = {"ftol": 0, "gtol": 0}
-    return minimize(
-        flat, start, (), "L-BFGS-B", True, bounds=bounds, callback=watch, options=options
-    ).fun
+    return descend(flat, np.zeros(problem.steps * problem.basis.N), limit)
 
 
 def by_opti(problem, limit):
@@ -145,5 +132,7 @@ if __name__ == "__main__":
     method, name, cells, *rest = sys.argv[1:]
     started = time.process_time()
     made = {"heat2d": Heat, "burgers1d": Burgers}[name](int(cells))
-    found = {"adjoint": by_adjoint, "opti": by_opti}[method](made, float(rest[0]) if rest else None)
-    print(json.dumps({"cost": float(found), "cpu_s": time.process_time() - started}))
+    found = {"adjoint": by_adjoint, "direct": by_opti}[method](
+        made, float(rest[0]) if rest else None
+    )
+    print(json.dumps({"cost": float(found), "seconds": time.process_time() - started}))
