@@ -11,7 +11,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from pdectrl.kernels.sparse import Matrices, Pattern
 
-_ERROR, _WORST_CONDITION, _COLUMNS = 1e-8, 60, 32
+_ERROR, _WORST_CONDITION, _COLUMNS = 1e-5, 60, 32
 
 
 class Chebyshev:

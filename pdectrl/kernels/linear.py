@@ -13,12 +13,14 @@ from scipy.sparse.linalg import splu
 
 from pdectrl.kernels import lu, threads
 from pdectrl.kernels.multigrid import Multigrid, Series
+from pdectrl.kernels.ordering import Ordering
 from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.kernels.triangular import Factors
-from pdectrl.memory import require_memory
+from pdectrl.memory import require_memory, room
 
-# By dimension, the number of unknowns in one field from which multigrid is the faster.
-_MULTIGRID = {2: 3_000_000, 3: 80_000}
+# Multigrid is the faster where L has this many times the matrix's entries. That is never so for a
+# small field, and by dimension always so for a huge one.
+_FILL_IN, _SMALL, _HUGE = 20, 30_000, {2: 4_000_000, 3: 500_000}
 
 
 class SingularError(ArithmeticError):
@@ -63,16 +65,27 @@ class Solver:
 
     def __init__(self, pattern: Pattern, dim: int, kinds: Any = None) -> None:
         self.pattern, self._dim, self._kinds = pattern, dim, kinds
-        self.is_iterative = (
-            kinds is not None
-            and np.bincount(kinds).max() >= _MULTIGRID.get(dim, np.inf)
-            # A saddle point defeats multigrid.
-            and np.count_nonzero(np.equal(*pattern.entries)) == len(kinds)
-        )
+
+    @cached_property
+    def is_iterative(self) -> bool:
+        pattern, kinds = self.pattern, self._kinds
+        size = 0 if kinds is None or self._dim < 2 else np.bincount(kinds).max()
+        # A saddle point defeats multigrid.
+        if size < _SMALL or np.count_nonzero(np.equal(*pattern.entries)) < len(kinds):
+            return False
+        if size > _HUGE[self._dim]:
+            return True
+        entries = self._ordering.entries
+        return entries > _FILL_IN * pattern.size or 4 * entries > room()
+
+    @cached_property
+    def _ordering(self) -> Ordering:
+        return Ordering(self.pattern, self._dim)
 
     @cached_property
     def elimination(self) -> lu.Elimination:
-        return lu.Elimination(self.pattern, self._dim)
+        require_memory(2.5 * self._ordering.entries, "Factorizing the equations")
+        return lu.Elimination(self._ordering)
 
     @cached_property
     def _close_order(self) -> np.ndarray:

@@ -11,8 +11,7 @@ import numpy as np
 from numba import uint64
 
 from pdectrl.kernels.jit import jit
-from pdectrl.kernels.ordering import analyse
-from pdectrl.kernels.sparse import Pattern
+from pdectrl.kernels.ordering import Ordering, analyse
 from pdectrl.kernels.triangular import STRIP, Factors, Structure, pack
 
 # The fill from which dense panels are faster than single entries.
@@ -23,9 +22,9 @@ _PANEL = 48
 class Elimination:
     """One order of pivots for a pattern. A small pivot gives poor factors, which go unnoticed."""
 
-    def __init__(self, pattern: Pattern, dim: int) -> None:
-        self._pattern = pattern
-        order, filled, given, depth = analyse(pattern, dim)
+    def __init__(self, ordering: Ordering) -> None:
+        self._pattern = pattern = ordering.pattern
+        order, filled, given, depth = analyse(ordering)
         self._panels = np.append(np.flatnonzero(depth % _PANEL == 0), len(order)).astype(np.uint64)
         self._depth, self._order, self._given = depth, order.astype(np.uint32), given
         # Where L's columns and U's rows start, and their indices.

@@ -25,11 +25,22 @@ class Analysis(NamedTuple):
     depth: np.ndarray  # how many columns before each have its pattern, apart from their own rows
 
 
-def analyse(pattern: Pattern, dim: int) -> Analysis:
+class Ordering:
     """A given unknown, such as a Dirichlet value, goes first and fills nothing in."""
-    size, given = pattern.shape[0], pattern.given
-    order, count = _sparse_order(pattern, dim), int(given.sum())
-    parent, heights, starts, _ = _walk(pattern, order, count)
+
+    def __init__(self, pattern: Pattern, dim: int) -> None:
+        self.pattern, self.order = pattern, _sparse_order(pattern, dim)
+        self.parent, self.heights, self.starts, _ = _walk(pattern, self.order)
+
+    @property
+    def entries(self) -> int:
+        """How many L will have."""
+        return int(self.starts[-1])
+
+
+def analyse(ordering: Ordering) -> Analysis:
+    pattern, order, parent = ordering.pattern, ordering.order, ordering.parent
+    size, given, heights, starts = len(order), pattern.given, ordering.heights, ordering.starts
     # Finish each subtree before the next, so that panels are long and solves stay in the cache.
     links = np.where(parent < 0, size, parent), np.arange(size)
     tree = sp.csr_array((np.ones(size), links), (size + 1, size + 1))
@@ -41,11 +52,11 @@ def analyse(pattern: Pattern, dim: int) -> Analysis:
     # Nearby, panels of one shape go together. Otherwise mispredicted branches take half a solve.
     shapes = lengths[last], np.repeat(widths, widths), heights[after][last]
     order = order[after][np.lexsort((*shapes, last // _NEARBY, ~given[order[after]]))]
-    parent, _, starts, columns = _walk(pattern, order, count, listing=True)
+    parent, _, starts, columns = _walk(pattern, order, listing=True)
     filled = Pattern(pattern.shape, [])
     filled.starts, filled.columns, filled.size = starts.astype(np.uint64), columns, len(columns)
     return Analysis(
-        order, filled, count, _depths(parent[:-1] == np.arange(1, size), np.diff(starts))
+        order, filled, int(given.sum()), _depths(parent[:-1] == np.arange(1, size), np.diff(starts))
     )
 
 
@@ -79,9 +90,8 @@ def _sparse_order(pattern: Pattern, dim: int) -> np.ndarray:
     return np.argsort(rank, kind="stable")
 
 
-def _walk(
-    pattern: Pattern, order: np.ndarray, given: int, listing: bool = False
-) -> tuple[np.ndarray, ...]:
+def _walk(pattern: Pattern, order: np.ndarray, listing: bool = False) -> tuple[np.ndarray, ...]:
+    given = int(pattern.given.sum())
     rank = np.argsort(order).astype(np.int32)
     rows, columns = (rank[index] for index in pattern.entries)
     below = Pattern(pattern.shape, [(np.maximum(rows, columns), np.minimum(rows, columns))])

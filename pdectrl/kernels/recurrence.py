@@ -100,5 +100,7 @@ def _sweep(
         if count:
             known = n + 1 if transpose else n - 1
             link = links[max(n, known) % len(links)]
-            linking.accumulate(link_starts, link_columns, link, x[known], x[n], -1.0, transpose)
+            linking.accumulate(
+                link_starts, link_columns, link_columns[:0], link, x[known], x[n], -1.0, transpose
+            )
         linking.solve(strips, rows, order, given, factors[n % len(factors)], x[n], work, transpose)

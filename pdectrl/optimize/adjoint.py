@@ -39,6 +39,8 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
             bar.update()
 
         quadratic = horizon.is_quadratic and not start.penalties
+        for piece in trajectory.pieces if quadratic and not horizon.keeps_vectors else ():
+            piece.forget_states()  # The Hessian does not depend on them.
         # Simulators interpolate and limit, so their optimum often lies on a kink.
         descent = Descent(
             metric, lower, upper, quadratic, on_step, rough=1e-4 * bool(horizon.model.simulator)

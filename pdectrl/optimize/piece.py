@@ -32,7 +32,10 @@ class Piece:
         if not self.horizon.keeps_factors:
             self._recurrences.clear()
         if not self.horizon.keeps_states:
-            self.__dict__.pop("unknowns", None)
+            self.forget_states()
+
+    def forget_states(self) -> None:
+        self.__dict__.pop("unknowns", None)
 
     @property
     def controls(self) -> np.ndarray:

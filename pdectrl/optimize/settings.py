@@ -38,6 +38,8 @@ class Guess:
 
 def guess_of(horizon: Horizon, guess: Any) -> Guess:
     model = horizon.model
+    if guess is None and not (model.no_control.any() or model.static.any()):
+        return Guess(np.zeros(horizon.size), {})  # These take no memory until they are written.
     driver = Schedule(guess, extend=True) if isinstance(guess, Result) else driver_of(guess)
     episode = Episode(model, horizon.episode.instances)
     if isinstance(driver, Schedule):

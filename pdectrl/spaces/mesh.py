@@ -88,6 +88,11 @@ class Mesh:
         return BoxTree(self.element, self.points[:, self.cell_nodes])
 
     @cached_property
+    def tour(self) -> np.ndarray:
+        """The cells in an order that keeps neighbours together."""
+        return KDTree(self.points.T[self.cell_nodes[0]], 64, balanced_tree=False).indices
+
+    @cached_property
     def boundaries(self) -> dict[Group, np.ndarray]:
         """The facets of each boundary group, as columns of `grid.facets`."""
         return {key: np.sort(self._facet_numbers[sides]) for key, sides in self.sides.items()}

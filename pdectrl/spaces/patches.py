@@ -16,6 +16,9 @@ from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.quadrature import cell_rule, facet_rule
 from pdectrl.spaces.space import Space
 
+# Beyond this many cells, visiting neighbours together saves cache misses.
+_CACHED = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class Patch:
@@ -86,7 +89,10 @@ class Patch:
 
 def cell_patches(mesh: Mesh, group: Group | None, rule: int | Lagrange) -> list[Patch]:
     """A subdomain, with a rule that is exact for a degree or that uses the nodes of a space."""
-    return [Patch(mesh, mesh.cells_in(group), *cell_rule(mesh.cell, *_degree(rule)))]
+    cells = mesh.cells_in(group)
+    if len(cells) > _CACHED:
+        cells = mesh.tour[np.isin(mesh.tour, cells)]
+    return [Patch(mesh, cells, *cell_rule(mesh.cell, *_degree(rule)))]
 
 
 def facet_patches(mesh: Mesh, group: Group | None, rule: int | Lagrange) -> list[Patch]:

@@ -124,29 +124,39 @@ def growth():
     return gained
 
 
-def make_mesh(name, size):
-    if not (path := MESHES / f"{name}-{size}.msh").exists():
+def make_mesh(dim, size):
+    """Gmsh's own mesh of the unit square or cube, numbered as Gmsh leaves it."""
+    if not (path := MESHES / f"cube-{dim}-{size}.msh").exists():
+        import gmsh
+
+        gmsh.initialize()
+        gmsh.option.setNumber("General.Terminal", 0)
+        gmsh.option.setNumber("Mesh.MeshSizeMin", size)
+        gmsh.option.setNumber("Mesh.MeshSizeMax", size)
+        shapes = gmsh.model.occ
+        shapes.addRectangle(0, 0, 0, 1, 1) if dim == 2 else shapes.addBox(0, 0, 0, 1, 1, 1)
+        shapes.synchronize()
+        gmsh.model.mesh.generate(dim)
         MESHES.mkdir(exist_ok=True)
-        import_module(f"pdectrl.meshes.{name}").make(path, size)
+        gmsh.write(str(path))
     return {}
 
 
 def heat_on(mesh):
-    """heat2d's equation and costs, stretched over any mesh."""
-    V, low, high = pc.Lagrange(mesh), mesh.points.min(axis=1), mesh.points.max(axis=1)
+    """heat2d's equation and costs."""
+    V = pc.Lagrange(mesh)
     y, f = pc.State("y", V, dirichlet=0), pc.Control("f", V)
-    bump = np.prod(4 * (V.points - low) * (high - V.points) / (high - low) ** 2, axis=1)
-    flux = 0.1 * np.ptp(mesh.points) ** 2 * grad(y)
+    bump = np.prod(4 * V.points * (1 - V.points), axis=1)
     return pc.Problem(
-        form=((Dt(y) - f) * y.test + dot(flux, grad(y.test))) * dx,
+        form=((Dt(y) - f) * y.test + 0.1 * dot(grad(y), grad(y.test))) * dx,
         running_cost=((y - pc.Parameter("d", bump, V) * sin(pi * t)) ** 2 + 1e-3 * f**2) * dx,
         horizon=1.0,
         steps=50,
     )
 
 
-def scale(name, size):
-    reading, mesh = timed(lambda: pc.read_mesh(MESHES / f"{name}-{size}.msh"))
+def scale(dim, size):
+    reading, mesh = timed(lambda: pc.read_mesh(MESHES / f"cube-{dim}-{size}.msh"))
     seconds, best = timed(lambda: pc.solve(heat_on(mesh), "adjoint"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
     found = {"nodes": mesh.points.shape[1], "products": best.products}

@@ -1,7 +1,7 @@
 """heat2d and burgers1d without pdectrl: python peer_by_hand.py METHOD PROBLEM CELLS [LIMIT]
 
-"adjoint" is scikit-fem with an adjoint derived on paper, under SciPy's L-BFGS-B. "direct" is CasADi's
-Opti with IPOPT. Prints the cost, and the CPU seconds from mesh to optimum, as JSON.
+"adjoint" is scikit-fem with an adjoint derived on paper, under SciPy's L-BFGS-B. "direct" is
+CasADi's Opti with IPOPT. Prints the cost, and the CPU seconds from mesh to optimum, as JSON.
 """
 
 import json
