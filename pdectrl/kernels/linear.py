@@ -136,9 +136,9 @@ class Solver:
         return Separate(members) if len(members) > 1 else members[0]
 
 
-def for_series(inverse: Any, *tolerance: float) -> Any:
+def for_series(inverse: Any) -> Any:
     """The same, for one caller who has many similar right sides."""
-    return Series(inverse, *tolerance) if isinstance(inverse, Multigrid) else inverse
+    return Series(inverse) if isinstance(inverse, Multigrid) else inverse
 
 
 def member_of(factors: Inverse, index: int) -> Any:

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, cg, gmres
 from pdectrl.kernels.sparse import Matrices
 
 # The scaled residual at which to stop, relative to each field's part of the solution.
-_TOLERANCE = 1e-13
+TOLERANCE = 1e-13
 _ROUNDS, _ITERATIONS, _RECYCLED = 6, 60, 64
 _QUICK: dict[str, Any] = {"check_finite": False, "lapack_driver": "gelsy"}
 
@@ -41,7 +41,7 @@ class Multigrid:
         self._direct: Any = None
 
     def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
-        return Series(self, _TOLERANCE, 0).solve(right, transpose)
+        return Series(self, 0).solve(right, transpose)
 
     @cached_property
     def _transposed(self) -> sp.csr_array:
@@ -101,31 +101,31 @@ class Series:
     In time stepping that start often has most of the digits (Fischer, 1998).
     """
 
-    def __init__(
-        self, multigrid: Multigrid, tolerance: float = _TOLERANCE, length: int = _RECYCLED
-    ) -> None:
-        self._multigrid, self._tolerance = multigrid, tolerance
+    def __init__(self, multigrid: Multigrid, length: int = _RECYCLED) -> None:
+        self._multigrid = multigrid
         self._basis, self._count = np.empty((length, len(multigrid._order))), 0
         self._projected = np.empty((length, length))
 
-    def solve(self, right: np.ndarray, transpose: bool = False) -> np.ndarray:
+    def solve(
+        self, right: np.ndarray, transpose: bool = False, error: float = TOLERANCE
+    ) -> np.ndarray:
         grid, solution = self._multigrid, np.empty(right.shape)
         free, given = grid._order, grid._given
         for column, x in zip(right.T, solution.T, strict=True):
             if grid._direct is None:
                 known = 0.0 if transpose else grid._coupling @ (column[given] / grid._pivots)
-                x[free] = self._solve(column[free] - known, transpose)
+                x[free] = self._solve(column[free] - known, transpose, error)
                 known = grid._coupling.T @ x[free] if transpose else 0.0
                 x[given] = (column[given] - known) / grid._pivots
         return solution if grid._direct is None else grid._direct.solve(right, transpose)
 
-    def _solve(self, right: np.ndarray, transpose: bool) -> np.ndarray:
+    def _solve(self, right: np.ndarray, transpose: bool, error: float) -> np.ndarray:
         grid, count = self._multigrid, self._count
         basis, projected = self._basis[:count], self._projected[:count, :count]
         weights = lstsq(projected.T if transpose else projected, basis @ right, 1e-13, **_QUICK)[0]
         start = weights @ basis
         with np.errstate(all="ignore"):
-            if not grid._refine(right, x := start.copy(), transpose, self._tolerance):
+            if not grid._refine(right, x := start.copy(), transpose, error):
                 grid._direct = grid._fallback()
             elif not np.isfinite(right).all():
                 x[:] = np.nan
@@ -153,6 +153,7 @@ def _hierarchy(matrix: sp.csr_array, kinds: np.ndarray) -> Any:
     within.eliminate_zeros()
     levels = pyamg.smoothed_aggregation_solver(
         within,
+        strength=("symmetric", {"theta": 0.04}),
         # The default weight comes from a random vector, so that runs would not repeat.
         smooth=("jacobi", {"weighting": "local"}),
         presmoother=("gauss_seidel", {"sweep": "forward"}),

@@ -9,11 +9,9 @@ import numpy as np
 from pdectrl.kernels import linking
 from pdectrl.kernels.jit import jit
 from pdectrl.kernels.linear import Inverse, for_series, member_of
+from pdectrl.kernels.multigrid import TOLERANCE, Series
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.kernels.triangular import Factors, Structure
-
-# Where solves are iterative, a rough one stops at this relative error.
-_ROUGH, _FINE = 1e-9, 1e-13
 
 
 class Recurrence:
@@ -21,26 +19,29 @@ class Recurrence:
 
     def __init__(self, inverse: Inverse | Drifting, links: Matrices) -> None:
         self._links, self._inverse, self.first_link = links, inverse, links.member(0)
-        self._series: dict[tuple[bool, bool], Inverse | Drifting] = {}
+        self._series: dict[bool, Inverse | Drifting] = {}
         self._compiled: tuple = ()
         if isinstance(inverse, Factors):
             steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
             self._compiled = (inverse.structure, _time_first(inverse.data), *steps)
 
-    def solve(self, right: np.ndarray, transpose: bool = False, rough: bool = False) -> np.ndarray:
+    def solve(self, right: np.ndarray, transpose: bool = False, error: float = 0.0) -> np.ndarray:
+        """`error` is the relative one at which an iterative solver may stop."""
         x, known = right.T.copy()[:, :, None], None
         if self._compiled:
             linking.link(linking.accumulate, linking.solve)
             _sweep(*self._compiled, x, transpose)
             return x[:, :, 0].T
-        if (transpose, rough) not in self._series:
-            self._series[transpose, rough] = for_series(self._inverse, _ROUGH if rough else _FINE)
-        inverse = self._series[transpose, rough]
+        if transpose not in self._series:
+            self._series[transpose] = for_series(self._inverse)
+        inverse, error = self._series[transpose], max(error, TOLERANCE)
         for n in range(len(x))[:: -1 if transpose else 1]:
             if known is not None:
                 x[n] -= self._links.member(max(n, known)).times(x[known], transpose)
             if isinstance(inverse, Drifting):
-                x[n] = inverse.solve(n, x[n], transpose, _ROUGH if rough else _FINE)
+                x[n] = inverse.solve(n, x[n], transpose, error)
+            elif isinstance(inverse, Series):
+                x[n] = inverse.solve(x[n], transpose, error)
             else:
                 x[n] = member_of(inverse, n).solve(x[n], transpose)
             known = n

@@ -70,7 +70,7 @@ class Derivatives:
     def multipliers(self, piece: Piece) -> np.ndarray:
         if piece in self._multipliers:
             return self._multipliers[piece]
-        piece.pull_back(slopes := self._slopes(piece), self._later[piece], rough=True)
+        piece.pull_back(slopes := self._slopes(piece), self._later[piece])
         found = slopes[piece.horizon.model.unknowns].copy()
         return self._multipliers.setdefault(piece, found) if piece.horizon.keeps_states else found
 
@@ -98,11 +98,11 @@ class Derivatives:
         hessian = model.start.function.hessian(model.current)
         return hessian.weighted(self.trajectory.start, self.start_multipliers)
 
-    def hessp(self, direction: np.ndarray, rough: bool = True) -> np.ndarray:
-        """Where the linear solver is iterative, a `rough` product has some nine digits."""
+    def hessp(self, direction: np.ndarray, error: float = 0.0) -> np.ndarray:
+        """`error` is the relative one at which an iterative linear solver may stop."""
         trajectory, horizon = self.trajectory, self.trajectory.horizon
         firsts, changes, at_start = {}, {}, None
-        for piece, first, change in trajectory.tangents(direction, rough):
+        for piece, first, change in trajectory.tangents(direction, error):
             firsts[piece] = first
             if horizon.keeps_vectors or piece is trajectory.pieces[-1]:
                 changes[piece] = change
@@ -114,7 +114,7 @@ class Derivatives:
         def slopes_in(piece: Piece, _: np.ndarray) -> np.ndarray:
             change, slopes = changes.pop(piece, None), piece.zeros(horizon.span)
             if change is None or len(change) < len(slopes):
-                change = piece.tangent(direction, firsts[piece], change, rough)
+                change = piece.tangent(direction, firsts[piece], change, error)
             for when, hessian in self._hessians(piece):
                 _add(slopes, when, hessian, change[:, when])
             for k, output, columns in piece.outputs():
@@ -123,7 +123,7 @@ class Derivatives:
                     _add(slopes, output.when, piece.slopes(output), rows, transpose=True)
             return slopes
 
-        return trajectory.pull_back(slopes_in, at_start, rough)[0]
+        return trajectory.pull_back(slopes_in, at_start, error)[0]
 
 
 def _add(

@@ -17,6 +17,7 @@ from pdectrl.optimize.metric import Metric
 # Conjugate gradients keeps its residuals orthogonal while they take no more numbers than this.
 _BASIS_LIMIT = 2**23
 _CG_LIMIT = 2000
+_FIRST_ERROR, _LAST_ERROR = 1e-10, 1e-6
 # The search for negative curvature ends at this relative residual, or after this many products.
 _PROBE, _PROBE_LIMIT = 1e-4, 20
 
@@ -30,7 +31,7 @@ class Merit(Protocol):
     @property
     def gradient(self) -> np.ndarray: ...
 
-    def hessp(self, direction: np.ndarray) -> np.ndarray: ...
+    def hessp(self, direction: np.ndarray, error: float = 0.0) -> np.ndarray: ...
 
     def is_within_rounding(self, direction: np.ndarray) -> bool: ...
 
@@ -245,7 +246,9 @@ class Descent:
             if size <= 1e-28 * first:
                 step.complete = True
                 break
-            product = self._within(self.point.hessp(direction), free)
+            # As the residual falls, products may lose digits (Simoncini and Szyld, 2003).
+            error = min(_FIRST_ERROR * np.sqrt(first / size), _LAST_ERROR)
+            product = self._within(self.point.hessp(direction, error), free)
             self.products += 1
             curvature = direction @ product
             if not curvature > 1e-14 * length * min(least, most):

@@ -236,8 +236,10 @@ class _Misfit:
     def gradient(self) -> np.ndarray:
         return self._free * sum(each.gradient for each in self._derivatives)
 
-    def hessp(self, direction: np.ndarray) -> np.ndarray:
-        return self._free * sum(each.hessp(direction * self._free) for each in self._derivatives)
+    def hessp(self, direction: np.ndarray, error: float = 0.0) -> np.ndarray:
+        return self._free * sum(
+            each.hessp(direction * self._free, error) for each in self._derivatives
+        )
 
     def is_within_rounding(self, direction: np.ndarray) -> bool:
         return all(each.is_within_rounding(direction) for each in self.trajectories)

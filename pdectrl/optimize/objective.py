@@ -36,7 +36,7 @@ class Objective:
         return point.value, self._public(point.gradient)
 
     def hessp(self, flat: Any, direction: Any) -> np.ndarray:
-        return self._public(self._at(flat).hessp(self._internal(direction), rough=False))
+        return self._public(self._at(flat).hessp(self._internal(direction)))
 
     def controls(self, flat: Any) -> dict[str, np.ndarray]:
         """The flat vector as `simulate` takes it."""

@@ -52,8 +52,8 @@ class Augmented:
     def gradient(self) -> np.ndarray:
         return self._derivatives.gradient
 
-    def hessp(self, direction: np.ndarray, rough: bool = True) -> np.ndarray:
-        return self._derivatives.hessp(direction, rough)
+    def hessp(self, direction: np.ndarray, error: float = 0.0) -> np.ndarray:
+        return self._derivatives.hessp(direction, error)
 
     def is_within_rounding(self, direction: np.ndarray) -> bool:
         return self.trajectory.is_within_rounding(direction)

@@ -86,19 +86,19 @@ class Piece:
         for span in (model.controls, model.old_controls)[: 1 + self.horizon.remembers]:
             yield span, self.jacobian(model.dynamics.function, span)
 
-    def forward(self, right: np.ndarray, first: np.ndarray, rough: bool = False) -> np.ndarray:
+    def forward(self, right: np.ndarray, first: np.ndarray, error: float = 0.0) -> np.ndarray:
         """Minus the change in the unknowns, for one in the residuals and one at the start."""
         recurrence = self._recurrence(often=True)
         if first.any():
             right[:, :1] += recurrence.first_link.times(first)
-        return recurrence.solve(right, rough=rough)
+        return recurrence.solve(right, error=error)
 
     def tangent(
         self,
         direction: np.ndarray,
         first: np.ndarray,
         known: np.ndarray | None = None,
-        rough: bool = False,
+        error: float = 0.0,
     ) -> np.ndarray:
         """The change in each substep's variables, when x and the unknowns at the start move.
 
@@ -111,14 +111,14 @@ class Piece:
             right = self.zeros(model.unknowns)
             for span, matrix in self._inputs():
                 matrix.times(change[span], out=right)
-            np.negative(self.forward(right, first, rough), out=change[model.unknowns])
+            np.negative(self.forward(right, first, error), out=change[model.unknowns])
         else:
             change[model.unknowns] = known
         if len(old := change[model.dynamics.old]):
             old[:, :1], old[:, 1:] = first, change[model.unknowns, :-1]
         return change
 
-    def pull_back(self, slopes: np.ndarray, later: np.ndarray, rough: bool = False) -> np.ndarray:
+    def pull_back(self, slopes: np.ndarray, later: np.ndarray, error: float = 0.0) -> np.ndarray:
         """The transpose of `tangent`. Gives the slope by the unknowns at the start.
 
         `later` is that of the next window. `slopes` ends with the multipliers in place of the
@@ -129,7 +129,7 @@ class Piece:
         source[:, -1:] += later
         if len(old):
             source[:, :-1] += old[:, 1:]
-        np.negative(recurrence.solve(source, True, rough), out=source)
+        np.negative(recurrence.solve(source, True, error), out=source)
         for span, matrix in self._inputs():
             matrix.times(source, transpose=True, out=slopes[span])
         earlier = recurrence.first_link.times(source[:, :1].copy(), transpose=True)

@@ -119,7 +119,7 @@ class Trajectory:
         return inverse, horizon.jacobian(start.function, horizon.model.controls, self.start)
 
     def tangents(
-        self, direction: np.ndarray, rough: bool = False
+        self, direction: np.ndarray, error: float = 0.0
     ) -> Iterator[tuple[Piece, np.ndarray, np.ndarray]]:
         """As x moves along a direction: each piece, its start's change, and its variables'."""
         horizon, first = self.horizon, np.zeros((self.horizon.model.unknowns.stop, 1))
@@ -127,7 +127,7 @@ class Trajectory:
             inverse, by_controls = self._start_derivatives
             first = -inverse.solve(by_controls.times(horizon.controls(direction, 0.0, slice(0, 0))))
         for piece in self.walk():
-            yield piece, first, (change := piece.tangent(direction, first, rough=rough))
+            yield piece, first, (change := piece.tangent(direction, first, error=error))
             first = change[horizon.model.unknowns, -1:].copy()
 
     def moved(self, direction: np.ndarray, number: int) -> np.ndarray:
@@ -149,7 +149,7 @@ class Trajectory:
         self,
         slopes_in: Callable[[Piece, np.ndarray], np.ndarray],
         at_start: np.ndarray | None = None,
-        rough: bool = False,
+        error: float = 0.0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The transpose of `tangents`: the slope by x, and the multipliers of the start.
 
@@ -159,7 +159,7 @@ class Trajectory:
         horizon, model = self.horizon, self.horizon.model
         gradient, later = np.zeros(horizon.size), np.zeros((model.unknowns.stop, 1))
         for piece in self.walk(backward=True):
-            later = piece.pull_back(slopes := slopes_in(piece, later), later, rough)
+            later = piece.pull_back(slopes := slopes_in(piece, later), later, error)
             horizon.collect(slopes, piece.window, gradient)
         if horizon.start_varies:
             inverse, by_controls = self._start_derivatives
