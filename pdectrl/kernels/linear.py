@@ -71,7 +71,7 @@ class Solver:
         pattern, kinds = self.pattern, self._kinds
         size = 0 if kinds is None or self._dim < 2 else np.bincount(kinds).max()
         # A saddle point defeats multigrid.
-        if size < _SMALL or np.count_nonzero(np.equal(*pattern.entries)) < len(kinds):
+        if size < _SMALL or pattern.pivots.min() < 0:
             return False
         if size > _HUGE[self._dim]:
             return True

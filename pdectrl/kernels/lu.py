@@ -55,6 +55,11 @@ class Elimination:
         strips = np.column_stack([tops, starts[tops], heads]).astype(np.uint64)
         return strips, rows, self._order, self._given
 
+    @cached_property
+    def _symmetric_places(self) -> np.ndarray:
+        count = len(self.shape[1])
+        return self.places - count * (self.places >= count)
+
     def factorize(self, data: np.ndarray) -> Factors:
         """The whole batch in step, which is the faster where rows are short."""
         factors = self.placed(data)
@@ -75,7 +80,7 @@ class Elimination:
         count = len(columns)
         upper = 0 if self._pattern.is_symmetric(column) else count
         factors = np.zeros(self.size - count + upper)
-        factors[self.places - (count - upper) * (self.places >= count)] = column
+        factors[self.places if upper else self._symmetric_places] = column
         parts = factors[:count], factors[upper : upper + count], factors[upper + count :]
         _factorize_panels(starts, columns, self._panels, *parts, not upper)
         for values in parts[: 1 + bool(upper)]:
@@ -121,13 +126,15 @@ def _factorize_panels(
     """If the matrix is `symmetric`, `upper` is `lower` itself."""
     one, block, starts = uint64(1), uint64(64), both[1]
     home, back = np.empty(len(diagonal), np.int64), np.empty(len(diagonal), np.uint64)
+    longest = uint64(0)
     for s in range(len(panels) - 1):
+        longest = max(longest, starts[panels[s] + one] - starts[panels[s]])
         for j in range(panels[s], panels[s + 1]):
             home[j] = s
+    space = np.empty((4, (longest + one) * block))
     for s in range(len(panels) - 1):
         first, stop = panels[s], panels[s + 1]
-        tail, size = starts[stop - one], starts[stop] - starts[stop - one]
-        left, right = np.empty((size, stop - first)), np.empty((size, stop - first))
+        tail, size, width = starts[stop - one], starts[stop] - starts[stop - one], stop - first
         for j in range(first, stop):
             start, end, inverse = starts[j], starts[j + one], 1.0 / diagonal[j]
             for i in range(j + one, stop):
@@ -139,26 +146,45 @@ def _factorize_panels(
                 for q in range(uint64(0) if symmetric else end - p - one):
                     lower[target + q] -= down * lower[p + one + q]
             for q in range(size):
-                left[q, j - first] = lower[end - size + q]
-                right[q, j - first] = upper[end - size + q] * inverse
+                space[0, q * width + j - first] = lower[end - size + q]
+                space[1, q * width + j - first] = upper[end - size + q] * inverse
             for p in range(both[0, j], both[0, j + one]):
                 lower[p], upper[p] = lower[p] * inverse, upper[p] * inverse
             diagonal[j] = inverse
-        for top in range(uint64(0), size, block):
-            rows = left[top : top + block] @ right[top:].T
-            mirrored = rows if symmetric else right[top : top + block] @ left[top:].T
-            for a in range(top, min(top + block, size)):
-                i = uint64(columns[tail + a])
-                end = starts[i + one]
-                if a == 0 or home[i] != home[columns[tail + a - one]]:
-                    # Counted from the row's end, a column's place is the same all through a panel.
-                    p = starts[i]
-                    for b in range(a + one, size):
-                        while columns[p] != columns[tail + b]:
-                            p += one
-                        back[b] = end - p
-                diagonal[i] -= rows[a - top, a - top]
+        for a in range(size):
+            top, i = a - a % block, uint64(columns[tail + a])
+            if a == top:
+                for side in range(1 if symmetric else 2):
+                    _products(space, side, top, min(top + block, size), size, width)
+            end, row = starts[i + one], (a - top) * (size - top) - top
+            if a == 0 or home[i] != home[columns[tail + a - one]]:
+                # Counted from the row's end, a column's place is the same all through a panel.
+                p = starts[i]
                 for b in range(a + one, size):
-                    upper[end - back[b]] -= rows[a - top, b - top]
-                for b in range(size if symmetric else a + one, size):
-                    lower[end - back[b]] -= mirrored[a - top, b - top]
+                    while p + uint64(8) < end and columns[p + uint64(8)] <= columns[tail + b]:
+                        p += uint64(8)
+                    while columns[p] != columns[tail + b]:
+                        p += one
+                    back[b] = end - p
+            diagonal[i] -= space[2, row + a]
+            for b in range(a + one, size):
+                upper[end - back[b]] -= space[2, row + b]
+            for b in range(size if symmetric else a + one, size):
+                lower[end - back[b]] -= space[3, row + b]
+
+
+@jit
+def _products(space: np.ndarray, side: int, top: int, stop: int, size: int, width: int) -> None:
+    """Rows `top` to `stop` of one side's block, times those from `top` on of the other's."""
+    other, out, length = uint64(1 - side), uint64(2 + side), size - top
+    if width * length > 48:
+        left = space[side, top * width : stop * width].reshape(stop - top, width)
+        right = space[other, top * width : size * width].reshape(length, width)
+        np.dot(left, right.T, space[out, : (stop - top) * length].reshape(stop - top, length))
+        return
+    for a in range(top, stop):  # A call to BLAS would cost more than this.
+        for b in range(a, size):
+            total = 0.0
+            for j in range(width):
+                total += space[uint64(side), a * width + j] * space[other, b * width + j]
+            space[out, (a - top) * length + b - top] = total

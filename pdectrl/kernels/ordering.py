@@ -83,9 +83,7 @@ def _sparse_order(pattern: Pattern, dim: int) -> np.ndarray:
         options = {"SymmetricMode": True}
         places = spilu(dominant, 1e9, 1, "basic", "MMD_AT_PLUS_A", 0.0, options=options).perm_c
     rank = np.where(given, -1.0, np.asarray(places) + size * dense)
-    has_pivot = np.zeros(size, bool)
-    has_pivot[rows[rows == columns]] = True
-    waits = ~has_pivot[rows] & has_pivot[columns]
+    waits = (pattern.pivots[rows] < 0) & (pattern.pivots[columns] >= 0)
     np.maximum.at(rank, rows[waits], rank[columns[waits]] + 0.5)
     return np.argsort(rank, kind="stable")
 

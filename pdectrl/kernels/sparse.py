@@ -42,29 +42,31 @@ class Pattern:
         return self.rows, self.columns.view(np.int32)
 
     @cached_property
-    def given(self) -> np.ndarray:
-        """Which unknowns have an equation to themselves, as a Dirichlet value has."""
-        alone = np.diff(self.starts) == 1
-        alone[alone] = self.columns[self.starts[:-1][alone]] == np.flatnonzero(alone)
-        return alone
+    def pivots(self) -> np.ndarray:
+        """The places of the diagonal's entries, or -1."""
+        return self.find(*[np.arange(self.shape[0])] * 2)
 
     @cached_property
-    def _pairs(self) -> np.ndarray:
-        """The entries between unknowns that are not given, and under them their mirror images."""
+    def given(self) -> np.ndarray:
+        """Which unknowns have an equation to themselves, as a Dirichlet value has."""
+        return (np.diff(self.starts) == 1) & (self.pivots >= 0)
+
+    @cached_property
+    def _mirrors(self) -> np.ndarray:
+        """Each entry's mirror image or -1, and its own place if its column is given."""
         rows, columns = self.entries
-        places = np.flatnonzero((rows != columns) & ~self.given[columns]).astype(np.int32)
-        return np.array([places, self.find(columns[places], rows[places])])
+        return self.find(*np.where(self.given[columns], (rows, columns), (columns, rows)))
 
     def is_symmetric(self, data: np.ndarray) -> bool:
         """To rounding, apart from the given unknowns."""
-        places, mirrors = self._pairs
-        if (mirrors < 0).any():
-            return False
-        rows, columns = self.entries
-        roots = np.zeros(self.shape[0])
-        roots[rows[rows == columns]] = np.sqrt(abs(data[rows == columns]))
-        sizes = abs(data[places]) + roots[rows[places]] * roots[columns[places]]
-        return bool((abs(data[places] - data[mirrors]) <= 2e-15 * sizes).all())
+        (rows, columns), mirrors, pivots = self.entries, self._mirrors, self.pivots
+        roots = np.sqrt(abs(data[pivots])) * (pivots >= 0)
+
+        def agree(part: slice) -> bool:
+            sizes = abs(data[part]) + roots[rows[part]] * roots[columns[part]]
+            return bool((abs(data[part] - data[mirrors[part]]) <= 2e-15 * sizes).all())
+
+        return agree(slice(0, None, 61)) and mirrors.min(initial=0) >= 0 and agree(slice(None))
 
     @cached_property
     def tour(self) -> np.ndarray:
