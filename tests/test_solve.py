@@ -257,3 +257,13 @@ def test_solves_in_several_threads(method):
     with ThreadPoolExecutor(4) as pool:
         costs = list(pool.map(lambda params: pc.solve(problem, method, params).cost, instances))
     assert costs == pytest.approx([r.cost for r in pc.solve(rod(), method, instances)], rel=1e-12)
+
+
+@pytest.mark.parametrize("limit", [3, 1, 0.2])
+def test_springs_end_on_the_bounds_at_the_optimum(limit):
+    problem = pc.load_problem("heat2d", cells=6, steps=12, limit=limit)
+    direct = pc.solve(problem, "direct")
+    assert direct["f"].max() == pytest.approx(limit, rel=1e-8)
+    assert direct.iterations <= (6 if limit == 3 else 20)
+    assert direct.cost == pytest.approx(pc.solve(problem, "adjoint").cost, rel=1e-9)
+    assert direct.cost == pytest.approx(pc.simulate(problem, direct).cost, rel=1e-10)

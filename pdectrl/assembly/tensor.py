@@ -188,7 +188,7 @@ class TensorFunction:
                 replace(
                     p.within(span),
                     rows=shifted(p.rows, span),
-                    factor=p.factor * multipliers[m.output],
+                    factor=p.factor * shared(multipliers)[m.output],
                 )
                 for m, p in zip(self.monomials, self.pieces(z), strict=True)
                 if m in held

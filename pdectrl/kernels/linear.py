@@ -18,6 +18,8 @@ from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.kernels.triangular import Factors
 from pdectrl.memory import require_memory, room
 
+# From this fill on, matrices are factorized one at a time, and old factors are worth reusing.
+WIDE = 12
 # Multigrid is the faster where L has this many times the matrix's entries. That is never so for a
 # small field, and by dimension always so for a huge one.
 _FILL_IN, _SMALL, _HUGE = 20, 30_000, {2: 4_000_000, 3: 500_000}
@@ -71,7 +73,7 @@ class Solver:
         pattern, kinds = self.pattern, self._kinds
         size = 0 if kinds is None or self._dim < 2 else np.bincount(kinds).max()
         # A saddle point defeats multigrid.
-        if size < _SMALL or pattern.pivots.min() < 0:
+        if size <= _SMALL or pattern.pivots.min() < 0:
             return False
         if size > _HUGE[self._dim]:
             return True
@@ -105,7 +107,7 @@ class Solver:
 
     def in_step(self, width: int) -> bool:
         """Whether a batch is best factorized all at once."""
-        return self.fill < lu.PANELS_PAY * (1 if width < 8 else 2)
+        return self.fill < (lu.PANELS_PAY if width < 8 else WIDE)
 
     def quick(self, matrices: Matrices) -> Inverse:
         """Unchecked, for an iteration that corrects itself."""

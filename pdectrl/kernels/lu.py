@@ -15,7 +15,7 @@ from pdectrl.kernels.ordering import Ordering, analyse
 from pdectrl.kernels.triangular import STRIP, Factors, Structure, pack
 
 # The fill from which dense panels are faster than single entries.
-PANELS_PAY = 5
+PANELS_PAY = 7
 _PANEL = 48
 
 

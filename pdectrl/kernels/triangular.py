@@ -182,7 +182,7 @@ def pack(strips: np.ndarray, values: np.ndarray) -> None:
     """Turn L or U from columns into strips."""
     old = np.empty(STRIP * int(strips[-1, 0]))
     for s in range(len(strips) - 1):
-        first, count = np.intp(strips[s, 1]), np.intp(strips[s + 1, 0] - strips[s, 0])
+        first, count = int(np.intp(strips[s, 1])), np.intp(strips[s + 1, 0] - strips[s, 0])
         length, body = np.intp(strips[s + 1, 2] - strips[s, 2]), first + count * (count - 1) // 2
         for p in range(first, np.intp(strips[s + 1, 1]) if count > 1 else first):
             old[p - first] = values[p]

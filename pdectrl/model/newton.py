@@ -9,12 +9,11 @@ import numpy as np
 
 from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
-from pdectrl.kernels.linear import Inverse, SingularError, Solver, for_series
+from pdectrl.kernels.linear import WIDE, Inverse, SingularError, Solver, for_series
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.kernels.stepping import DONE, FAILED, FULL_STEPS, RUNNING, iterate, update
 
 _DAMPED_STEPS, _HASTY_STEPS = 200, 8
-_WORTH_REUSING = 12
 
 
 class Equations:
@@ -35,7 +34,7 @@ class Equations:
     @property
     def reuses_factors(self) -> bool:
         """Whether an old Jacobian's factors should serve for as long as they converge fast."""
-        return not self.derivative.is_constant and self.solver.fill > _WORTH_REUSING
+        return not self.derivative.is_constant and self.solver.fill >= WIDE
 
     @cached_property
     def program_for_factors(self) -> tuple[np.ndarray, ...]:

@@ -123,7 +123,7 @@ class Attempts:
             options |= {"tol": max(options["tol"], 1e-5), "acceptable_obj_change_tol": 1e-12}
             options |= {"acceptable_tol": 1e9, "acceptable_dual_inf_tol": 1e9, "acceptable_iter": 1}
             options |= {"accept_every_trial_step": "yes", "hessian_constant": "no"}
-            options |= {"mu_strategy": "monotone", "max_iter": min(left, 25)}
+            options |= {"mu_strategy": "monotone", "max_iter": min(left, 12)}
         elif self._bold:  # Mehrotra's predictor and corrector, for a quadratic program
             options |= {"mu_oracle": "probing", "corrector_type": "affine"}
             options |= {"adaptive_mu_globalization": "never-monotone-mode"}

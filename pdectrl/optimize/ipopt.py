@@ -99,6 +99,8 @@ def run_ipopt(
     springs = stiffness[sprung] * unit[sprung] ** 2 / scales.cost
     diagonal = second.transposed.find(sprung, sprung)
 
+    sides: list[np.ndarray] = []
+
     def stretch(x: np.ndarray) -> np.ndarray:
         return x[sprung] - np.clip(x[sprung], low[sprung], high[sprung])
 
@@ -115,6 +117,10 @@ def run_ipopt(
         on_step()
         slopes = program.gradient(point(x)) * unit / scales.cost
         slopes[sprung] += springs * stretch(x)
+        sides.append(np.sign(stretch(x)).astype(np.int8))
+        changes = np.count_nonzero(np.diff(sides[-4:], axis=0), axis=1)
+        if len(changes) == 3 and changes[2] > 2 + changes[0] / 2 > 2:
+            slopes[:] = np.nan  # The active set is not settling, and this stops IPOPT.
         return slopes
 
     def hessian(x: np.ndarray, weight: np.ndarray, multipliers: np.ndarray) -> np.ndarray:

@@ -176,7 +176,8 @@ class Trajectory:
     @cached_property
     def amplification(self) -> float:
         """How much a disturbance of the first substep grows, at most."""
-        unknowns, parts = self.horizon.model.unknowns, []
+        unknowns = self.horizon.model.unknowns
+        parts: list[np.ndarray] = []
         first = np.zeros((unknowns.stop, 1))
         for piece in self.walk():
             right = piece.zeros(unknowns)
