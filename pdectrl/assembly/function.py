@@ -112,19 +112,22 @@ class Function:
         linear = ((self.pattern.columns >= span.start) & (self.pattern.columns < span.stop)).any()
         return max([float(linear), *(integrand.degree(span) for integrand in self._rest)])
 
-    def jacobian(self, span: slice, with_value: bool = False) -> Derivative:
-        """The derivative by a span of the input. `with_value` computes N in the same pass."""
-        key = ("jacobian", span.start, span.stop, with_value)
+    def jacobian(self, span: slice, with_value: bool = False, whole: bool = True) -> Derivative:
+        """The derivative by a span of the input, or if not `whole` that of N alone.
+
+        `with_value` computes N in the same pass.
+        """
+        key = ("jacobian", span.start, span.stop, with_value, whole)
         if key not in self._derivatives:
             blocks = [list(i.blocks(i.tests, i.within(span))) for i in self._rest]
             blocks = [[_shifted(block, 0, span.start) for block in group] for group in blocks]
             values = [_vector(integrand) for integrand in self._rest] if with_value else None
-            shape = (self.size, span.stop - span.start)
             rows, columns = self.pattern.entries
-            linear = rows, np.where(columns < span.stop, columns - span.start, -1)
-            self._derivatives[key] = Derivative(shape, blocks, linear, values)
+            linear = rows, np.where(whole & (columns < span.stop), columns - span.start, -1)
+            found = Derivative((self.size, span.stop - span.start), blocks, linear, values)
             # A jump has no slope, but the function is not linear across it.
-            self._derivatives[key].is_constant &= not any(i.degree(span) for i in self._rest)
+            found.is_constant &= not any(i.degree(span) for i in self._rest)
+            self._derivatives[key] = found
         return self._derivatives[key]
 
     def hessian(self, span: slice) -> Derivative:

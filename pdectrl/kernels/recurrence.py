@@ -15,15 +15,25 @@ from pdectrl.kernels.triangular import Factors, Structure
 
 
 class Recurrence:
-    """A[n] x[n] + C[n] x[n - 1] = b[n], with time as the batch. `links` are the C[n]."""
+    """A[n] x[n] + C[n] x[n - 1] = b[n], with time as the batch. `links` add up to C."""
 
-    def __init__(self, inverse: Inverse | Drifting, links: Matrices) -> None:
-        self._links, self._inverse, self.first_link = links, inverse, links.member(0)
+    def __init__(self, inverse: Inverse | Drifting, links: list[Matrices]) -> None:
+        self._links, self._inverse = links, inverse
         self._series: dict[bool, Inverse | Drifting] = {}
         self._compiled: tuple = ()
         if isinstance(inverse, Factors):
-            steps = (links.pattern.starts, links.pattern.columns, _time_first(links.data))
-            self._compiled = (inverse.structure, _time_first(inverse.data), *steps)
+            parts = [(m.pattern.starts, m.pattern.columns, _time_first(m.data)) for m in links]
+            # Always two parts, so that there is one kernel to compile.
+            self._compiled = (
+                inverse.structure,
+                _time_first(inverse.data),
+                (parts[0], parts[-1]),
+                len(parts),
+            )
+
+    def linked(self, n: int, x: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """C[n] x"""
+        return np.sum([part.member(n).times(x, transpose) for part in self._links], axis=0)
 
     def solve(self, right: np.ndarray, transpose: bool = False, error: float = 0.0) -> np.ndarray:
         """`error` is the relative one at which an iterative solver may stop."""
@@ -37,7 +47,7 @@ class Recurrence:
         inverse, error = self._series[transpose], max(error, TOLERANCE)
         for n in range(len(x))[:: -1 if transpose else 1]:
             if known is not None:
-                x[n] -= self._links.member(max(n, known)).times(x[known], transpose)
+                x[n] -= self.linked(max(n, known), x[known], transpose)
             if isinstance(inverse, Drifting):
                 x[n] = inverse.solve(n, x[n], transpose, error)
             elif isinstance(inverse, Series):
@@ -87,9 +97,8 @@ def _time_first(array: np.ndarray) -> np.ndarray:
 def _sweep(
     structure: Structure,
     factors: np.ndarray,
-    link_starts: np.ndarray,
-    link_columns: np.ndarray,
-    links: np.ndarray,
+    links: tuple,
+    parts: int,
     x: np.ndarray,
     transpose: bool,
 ) -> None:
@@ -98,10 +107,9 @@ def _sweep(
     steps, work = len(x), np.empty(x.shape[1:])
     for count in range(steps):
         n = steps - 1 - count if transpose else count
-        if count:
-            known = n + 1 if transpose else n - 1
-            link = links[max(n, known) % len(links)]
-            linking.accumulate(
-                link_starts, link_columns, link_columns[:0], link, x[known], x[n], -1.0, transpose
-            )
+        known = n + 1 if transpose else n - 1
+        for part in range(parts if count else 0):
+            starts, columns, data = links[part]
+            link = data[max(n, known) % len(data)]
+            linking.accumulate(starts, columns, columns[:0], link, x[known], x[n], -1.0, transpose)
         linking.solve(strips, rows, order, given, factors[n % len(factors)], x[n], work, transpose)

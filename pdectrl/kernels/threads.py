@@ -10,7 +10,7 @@ from typing import Any
 import numba
 
 # Waking a thread takes as long as about this many operations.
-_WORTH_A_THREAD = 4e5
+_WORTH_A_THREAD = 1e6
 
 
 def thread_count() -> int:

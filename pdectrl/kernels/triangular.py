@@ -182,11 +182,11 @@ def pack(strips: np.ndarray, values: np.ndarray) -> None:
     """Turn L or U from columns into strips."""
     old = np.empty(STRIP * int(strips[-1, 0]))
     for s in range(len(strips) - 1):
-        first, count = int(np.intp(strips[s, 1])), np.intp(strips[s + 1, 0] - strips[s, 0])
+        first, count = np.intp(strips[s, 1]), np.intp(strips[s + 1, 0] - strips[s, 0])
         length, body = np.intp(strips[s + 1, 2] - strips[s, 2]), first + count * (count - 1) // 2
         for p in range(first, np.intp(strips[s + 1, 1]) if count > 1 else first):
             old[p - first] = values[p]
-        read = 0
+        read = first - first
         for j in range(count if count > 1 else 0):
             for _ in range(count - 1 - j):
                 values[first], first, read = old[read], first + 1, read + 1

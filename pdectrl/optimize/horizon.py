@@ -212,7 +212,13 @@ class Horizon:
             if drifting
             else invert(steps)
         )
-        return Recurrence(inverse, self.jacobian(dynamics.function, dynamics.old, z))
+        function, old = dynamics.function, dynamics.old
+        if not isinstance(function, Function) or function.jacobian(old).is_constant:
+            return Recurrence(inverse, [self.jacobian(function, old, z)])
+        # What is the same in every substep is stored once.
+        whole, matrix = function.jacobian(old), function.matrix(self.start)
+        rest = function.jacobian(old, whole=False).at(z, matrix)
+        return Recurrence(inverse, [Matrices(whole.pattern, whole.base(matrix)), rest])
 
     def simulate(self, before: np.ndarray, controls: np.ndarray, first: int) -> np.ndarray:
         """The unknowns that the controls lead to, from step `first` on. Raises StepError."""

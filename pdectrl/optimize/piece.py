@@ -90,7 +90,7 @@ class Piece:
         """Minus the change in the unknowns, for one in the residuals and one at the start."""
         recurrence = self._recurrence(often=True)
         if first.any():
-            right[:, :1] += recurrence.first_link.times(first)
+            right[:, :1] += recurrence.linked(0, first)
         return recurrence.solve(right, error=error)
 
     def tangent(
@@ -132,5 +132,5 @@ class Piece:
         np.negative(recurrence.solve(source, True, error), out=source)
         for span, matrix in self._inputs():
             matrix.times(source, transpose=True, out=slopes[span])
-        earlier = recurrence.first_link.times(source[:, :1].copy(), transpose=True)
+        earlier = recurrence.linked(0, source[:, :1].copy(), transpose=True)
         return earlier + old[:, :1] if len(old) else earlier
