@@ -116,6 +116,12 @@ class Result:
         ]
         return iter(dict.fromkeys(names))
 
+    def plot(self, *arguments: Any, **options: Any) -> Any:
+        """The picture that suits the problem, as Matplotlib axes. See `pdectrl.plot`."""
+        from pdectrl.plots import plot
+
+        return plot(self, *arguments, **options)
+
     def __repr__(self) -> str:
         return (
             f"Result(method={self.method!r}, cost={self.cost:.10g}, iterations={self.iterations})"
