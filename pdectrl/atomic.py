@@ -9,6 +9,12 @@ from pathlib import Path
 from pdectrl.errors import InputError
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, not {path!r:.80}.")
+    return Path(path).expanduser()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A new name beside `path`. What is written there takes its place at the end."""

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import sympy
 
 from pdectrl.assembly.clock import MOMENT, Clock
-from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.layout import Layout, dofs_at
 from pdectrl.assembly.tensor import function_of
 from pdectrl.assembly.terms import Auxiliaries, Nodes, Term
 from pdectrl.forms.leaves import Variable, variables_in
-from pdectrl.forms.measures import Measure, dx, spatial_leaves
+from pdectrl.forms.measures import dx, spatial_leaves
 from pdectrl.forms.symbols import Coarse, DataVariable
 from pdectrl.forms.values import Expression, components
 from pdectrl.spaces.space import Space
@@ -40,23 +39,6 @@ class Outputs:
             tested = part * test * dx if space and not nodes else part * test
             self.terms += self._auxiliaries.terms(tested, nodes)
         return variable
-
-
-def dofs_at(nodes: np.ndarray, count: int) -> np.ndarray:
-    return (nodes[:, None] * count + np.arange(count)).ravel()
-
-
-def nodes_of(space: Any, region: Measure | None = None) -> Nodes:
-    if region is None:
-        return Nodes(space, np.arange(space.nodes))
-    mesh = space.mesh
-    if region.kind == "dx":
-        cells = mesh.cells_in(region.group)
-    elif space.degree == 0:
-        cells = np.unique(mesh.sides_in(region.group) // len(mesh.cell.facets))
-    else:
-        return Nodes(space, space.nodes_on(region.group))
-    return Nodes(space, space.nodes_of_cells(cells), cells)
 
 
 def natural_space(value: Expression, default: Space | None) -> Space | None:

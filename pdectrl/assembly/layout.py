@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from pdectrl.assembly.terms import nodes_of
 from pdectrl.forms.leaves import Variable
+from pdectrl.forms.symbols import ControlVariable
 
 Key = tuple[Variable, str]
 
@@ -15,10 +19,12 @@ class Layout:
     def __init__(self) -> None:
         self.rows: dict[Key, np.ndarray] = {}
         self.spans: dict[Key, slice] = {}
+        self._dofs: dict[Key, np.ndarray | None] = {}
         self.size = 0
 
     def add(self, variable: Variable, role: str = "", dofs: np.ndarray | None = None) -> slice:
         """Append rows for a variable, or for those of its degrees of freedom that are listed."""
+        self._dofs[variable, role] = dofs
         dofs = np.arange(variable.size) if dofs is None else dofs
         span = self.spans[variable, role] = slice(self.size, self.size + len(dofs))
         rows = self.rows[variable, role] = np.full(variable.size, -1, np.int32)
@@ -29,6 +35,7 @@ class Layout:
     def copy(self) -> Layout:
         other = Layout()
         other.rows, other.spans, other.size = dict(self.rows), dict(self.spans), self.size
+        other._dofs = dict(self._dofs)
         return other
 
     def span(self, variable: Variable, role: str = "") -> slice:
@@ -40,15 +47,7 @@ class Layout:
 
     def read(self, variable: Variable, vectors: np.ndarray) -> np.ndarray:
         """A copy of a variable as users see it: one row for each column of `vectors`."""
-        return self.widened(variable, vectors[self.span(variable)].T)
-
-    def widened(self, variable: Variable, stored: np.ndarray) -> np.ndarray:
-        """The same from rows of the variable's own numbers."""
-        if stored.shape[1] == variable.size:
-            return stored.copy() if variable.space or variable.shape else stored[:, 0].copy()
-        whole = np.zeros((len(stored), variable.size))
-        whole[:, self.dofs(variable)] = stored
-        return whole
+        return widened(variable, vectors[self.span(variable)].T, self._dofs[variable, ""])
 
     def kinds(self, span: slice) -> np.ndarray:
         """For each row of a span, a label of its variable and component."""
@@ -61,3 +60,23 @@ class Layout:
 
     def owner(self, row: int) -> Variable:
         return next(key[0] for key, span in self.spans.items() if span.start <= row < span.stop)
+
+
+def stored_dofs(variable: Variable) -> np.ndarray | None:
+    """Those of a control that is confined to a group. Any other variable has all its own."""
+    if isinstance(variable, ControlVariable) and variable.on and variable.space:
+        return dofs_at(nodes_of(variable.space, variable.on).nodes, variable.components)
+    return None
+
+
+def widened(variable: Variable, stored: np.ndarray, dofs: Any = None) -> np.ndarray:
+    """A copy of rows of a variable's stored numbers, in the shape that users see."""
+    if stored.shape[1] == variable.size:
+        return stored.copy() if variable.space or variable.shape else stored[:, 0].copy()
+    whole = np.zeros((len(stored), variable.size))
+    whole[:, stored_dofs(variable) if dofs is None else dofs] = stored
+    return whole
+
+
+def dofs_at(nodes: np.ndarray, count: int) -> np.ndarray:
+    return (nodes[:, None] * count + np.arange(count)).ravel()

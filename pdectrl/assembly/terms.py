@@ -32,6 +32,19 @@ class Nodes:
     cells: np.ndarray | None = None
 
 
+def nodes_of(space: Any, region: Measure | None = None) -> Nodes:
+    if region is None:
+        return Nodes(space, np.arange(space.nodes))
+    mesh = space.mesh
+    if region.kind == "dx":
+        cells = mesh.cells_in(region.group)
+    elif space.degree == 0:
+        cells = np.unique(mesh.sides_in(region.group) // len(mesh.cell.facets))
+    else:
+        return Nodes(space, space.nodes_on(region.group))
+    return Nodes(space, space.nodes_of_cells(cells), cells)
+
+
 @dataclass(frozen=True)
 class Term:
     """An integrand with one test function as a factor. With no domain it is a plain number."""

@@ -65,6 +65,7 @@ _REWRITES = {
     **dict.fromkeys(("Mod", "frac", "ceiling"), sympy.floor),
     "erfc": sympy.erf,
 }
+FUNCTIONS = (*_RULES, *SLOPES, *_REWRITES, "atan2")
 
 
 class Translator:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 import sympy
 
-from pdectrl.assembly.evaluator import nodes_of
 from pdectrl.assembly.layout import Layout
-from pdectrl.assembly.terms import Auxiliaries, Nodes, Term
+from pdectrl.assembly.terms import Auxiliaries, Nodes, Term, nodes_of
 from pdectrl.forms.leaves import Difference, Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.measures import dx
 from pdectrl.forms.schemes import SCHEMES, Step, with_mean_data

@@ -11,7 +11,8 @@ import numpy as np
 import sympy
 from numba import uint64
 
-from pdectrl.assembly.evaluator import Evaluator, natural_space, nodes_of
+from pdectrl.assembly.evaluator import Evaluator, natural_space
+from pdectrl.assembly.terms import nodes_of
 from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Variable, variables_in

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import sympy
 
-from pdectrl.assembly.evaluator import Outputs, natural_space, nodes_of
-from pdectrl.assembly.terms import Auxiliaries, Nodes
+from pdectrl.assembly.evaluator import Outputs, natural_space
+from pdectrl.assembly.terms import Auxiliaries, Nodes, nodes_of
 from pdectrl.forms import values
 from pdectrl.forms.algebra import split
 from pdectrl.forms.constraint import Constraint

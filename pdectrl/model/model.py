@@ -9,12 +9,12 @@ import numpy as np
 import sympy
 
 from pdectrl.assembly.clock import MOMENT, Clock
-from pdectrl.assembly.evaluator import Evaluator, Outputs, dofs_at, finest, nodes_of
+from pdectrl.assembly.evaluator import Evaluator, Outputs, finest
 from pdectrl.assembly.function import Function
-from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.layout import Layout, stored_dofs
 from pdectrl.assembly.projection import Projector
 from pdectrl.assembly.tensor import function_of
-from pdectrl.assembly.terms import Auxiliaries
+from pdectrl.assembly.terms import Auxiliaries, nodes_of
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.schemes import SCHEMES, Step
@@ -133,7 +133,7 @@ class Model:
         def add(variables: list, role: str = "") -> slice:
             first = layout.size
             for variable in variables:
-                layout.add(variable, role, _dofs(variable))
+                layout.add(variable, role, stored_dofs(variable))
             return slice(first, layout.size)
 
         unknowns = [*problem.states, *self.integrals.values()]
@@ -232,9 +232,3 @@ class Model:
         moments = self.moments(starts, np.arange(count)).reshape(len(MOMENT), -1)
         rows = np.vstack([moments, self.clock.values(moments)])
         return rows.reshape(len(rows), count, -1).transpose(1, 0, 2).copy()
-
-
-def _dofs(variable: Variable) -> np.ndarray | None:
-    if isinstance(variable, ControlVariable) and variable.on and variable.space:
-        return dofs_at(nodes_of(variable.space, variable.on).nodes, variable.components)
-    return None

@@ -15,7 +15,7 @@ from pdectrl.kernels.jit import jit_in_any_order
 from pdectrl.kernels.kronecker import along_axes
 from pdectrl.model.episode import Episode
 from pdectrl.model.model import Model
-from pdectrl.model.result import Result
+from pdectrl.model.result import Record, Result
 from pdectrl.spaces import splines
 
 # Modes are taken this many at a time, so that their coefficients stay in the cache.
@@ -231,17 +231,15 @@ class Modes:
                     self.out_of(row[k]) if step else episode.given[k * size : (k + 1) * size, 0]
                 )
         columns = table.reshape(len(stored), -1)[:, : model.current.stop]
-        now, before = (_rows(columns, slots[steps]) for steps in (kept, np.maximum(kept - 1, 0)))
+        now, before = (
+            _rows(columns, slots[steps])
+            for steps in (kept, kept if whole else np.maximum(kept - 1, 0))
+        )
         return Result(
             problem,
             float(cost),
             {},
-            frozenset(episode.instances[0]),
-            episode.given,
-            kept,
-            now.T,
-            before.T,
-            {},
+            Record.of(episode, 0, kept, now, None if whole else before, {}),
         )
 
 

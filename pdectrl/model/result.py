@@ -2,25 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import sympy
 
 from pdectrl.assembly.evaluator import Evaluator, natural_space
+from pdectrl.assembly.layout import widened
 from pdectrl.errors import InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Difference, Variable, variables_in
 from pdectrl.forms.symbols import ControlVariable, StateVariable
-from pdectrl.model.episode import model_of
-from pdectrl.model.instances import check_symbols
+from pdectrl.kernels.kronecker import shifted
+from pdectrl.model.episode import Episode, model_of
+from pdectrl.model.instances import check_symbols, first_vectors
 from pdectrl.model.limits import constraint_nodes
 from pdectrl.problem import Problem, unknown
 
 # Expressions are evaluated on this many numbers at a time.
 _CHUNK = 2**22
+Table = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The numbers of a run by name, with time as the first axis. No model is needed to read it."""
+
+    kept: np.ndarray  # the steps at whose ends `values` and `before` have a row
+    start: float | None  # the time, if the instance gave it
+    values: Table  # the states, and the controls of the step that ends there
+    before: Table  # the same a substep earlier; empty if those are the rows above in `values`
+    controls: Table  # those without a space, and perhaps others, at every step
+    instance: Table  # the parameters, and what else the instance named
+    noise: Table  # at the start and in every step
+
+    @staticmethod
+    def of(
+        episode: Episode,
+        member: int,
+        kept: np.ndarray,
+        current: np.ndarray,
+        earlier: np.ndarray | None,
+        controls: Table,
+    ) -> Record:
+        """From rows of z, as [time, row]. It takes views of them."""
+        model, named, noise = episode.model, episode.instances[member], cast(Any, episode.noise)
+        problem, span = model.problem, model.layout.span
+        moving = [(v.name, span(v)) for v in (*problem.states, *problem.controls)]
+        given = [v for v in problem.variables.values() if v.name in named]
+        given += [p for p in problem.parameters if not p.each_step]
+        noisy = [p for p in problem.parameters if p.each_step and noise is not None]
+        return Record(
+            kept,
+            float(episode.starts[member % len(episode.starts)]) if "t" in named else None,
+            {name: current[:, rows] for name, rows in moving},
+            {} if earlier is None else {name: earlier[:, rows] for name, rows in moving},
+            controls,
+            {v.name: episode.given[span(v), member] for v in given},
+            {p.name: noise[:, shifted(span(p), model.noise), member] for p in noisy},
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,36 +78,23 @@ class Result:
     problem: Problem
     cost: float
     violations: dict[str, float]
-    _named: frozenset[str]  # what the instance set
-    _first: np.ndarray  # z at the start
-    _kept: np.ndarray  # the steps that the next two have a column for
-    _current: np.ndarray
-    _earlier: np.ndarray  # one substep before
-    _controls: dict[
-        str, np.ndarray
-    ]  # some as [row, step] at every step, all without a space among them
-    _noise: np.ndarray | None = None
+    record: Record
     iterations: int = 0
     method: str = "simulate"
     history: tuple[float, ...] = ()  # the cost at each iteration
     products: int = 0  # how many Hessian products the adjoint method took
 
     @property
-    def _start(self) -> float:
-        return float(self._first[model_of(self.problem).moment][1, 0])
-
-    @property
     def times(self) -> np.ndarray:
-        return self._start + self.problem.horizon * self._kept / self.problem.steps
+        problem, record = self.problem, self.record
+        return (record.start or 0.0) + problem.horizon * record.kept / problem.steps
 
     @property
     def params(self) -> dict[str, Any]:
         """The instance that was run, in numbers, with every parameter but the noise."""
-        layout, named = model_of(self.problem).layout, self._named
-        fixed = [p for p in self.problem.parameters if not p.each_step]
-        given = [v for name, v in self.problem.variables.items() if name in named]
-        params = {v.name: layout.read(v, self._first)[0] for v in [*fixed, *given]}
-        return params | ({"t": self._start} if "t" in named else {})
+        record, variables = self.record, self.problem.variables
+        params = {k: widened(variables[k], row[None])[0] for k, row in record.instance.items()}
+        return params | ({} if record.start is None else {"t": record.start})
 
     def state(self, time: float) -> dict[str, Any]:
         """The instance to start from at one of `times`. It has no "t"."""
@@ -81,13 +112,13 @@ class Result:
             or control in model.remembered
             or read[model.layout.span(control)].any()
         ]
-        column = self._current[:, [index]]
-        now = {v.name: model.layout.read(v, column)[0] for v in [*self.problem.states, *held]}
+        rows = self.record.values
+        now = {v.name: widened(v, rows[v.name][[index]])[0] for v in [*self.problem.states, *held]}
         others = {*self.problem.variables} - {p.name for p in self.problem.parameters} | {"t"}
         return {name: value for name, value in self.params.items() if name not in others} | now
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        problem, model = self.problem, model_of(self.problem)
+        problem = self.problem
         sensors = problem.sensors or {}
         constraints = {constraint.name: constraint for constraint in problem.constraints}
         if isinstance(key, int | slice):
@@ -103,6 +134,7 @@ class Result:
             return self._over_time(sensors[key], from_start=True)
         if key not in constraints:
             raise InputError(unknown(key, [*problem.variables, *sensors, *constraints], "name"))
+        model = model_of(problem)
         expression, nodes = constraints[key].expr, constraint_nodes(constraints[key], model.space)
         evaluator = Evaluator([(model.step.end(expression), nodes)], model.stored, model.space)
         return self._over_time(expression, evaluator=evaluator)
@@ -122,20 +154,32 @@ class Result:
 
         return plot(self, *arguments, **options)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Everything, with the problem and its mesh, as HDF5. `pdectrl.load` reads it back."""
+        from pdectrl.files.results import save
+
+        save(self, path)
+
+    def export(self, path: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
+        """The fields as .xdmf for ParaView, or the plain numbers as .csv, by the path's suffix.
+
+        `extra` has further expressions to write, by name.
+        """
+        from pdectrl.files.export import export
+
+        export(self, path, extra or {})
+
     def __repr__(self) -> str:
         return (
             f"Result(method={self.method!r}, cost={self.cost:.10g}, iterations={self.iterations})"
         )
 
     def _variable(self, variable: Variable) -> np.ndarray:
-        layout = model_of(self.problem).layout
-        if isinstance(variable, StateVariable):
-            return layout.read(variable, self._current)
-        if not isinstance(variable, ControlVariable):
+        record, name = self.record, variable.name
+        if not isinstance(variable, StateVariable | ControlVariable):
             return self._over_time(variable.symbol())
-        if variable.name in self._controls:
-            return layout.widened(variable, self._controls[variable.name].T)
-        return layout.read(variable, self._current[:, int(self._kept[0] == 0) :])
+        first = int(isinstance(variable, ControlVariable) and record.kept[0] == 0)
+        return widened(variable, record.controls.get(name, record.values[name][first:]))
 
     def _over_time(
         self,
@@ -150,19 +194,33 @@ class Result:
             isinstance(v, ControlVariable) and v.changes for v in variables_in(expression)
         )
         of_steps = (controlled or expression.has(Difference)) and not from_start
-        columns = np.flatnonzero(self._kept > 0) if of_steps else np.arange(len(self._kept))
+        columns = np.flatnonzero(self.record.kept >= of_steps)
         width, rows = max(_CHUNK // model.stored.size, 1), np.empty((len(columns), evaluator.size))
         for first in range(0, len(columns), width):
             rows[first : first + width] = evaluator(self._vectors(columns[first:][:width])).T
         plain = space is None and not isinstance(expression, sympy.MatrixBase)
         return rows[:, 0] if plain and evaluator.size == 1 else rows
 
+    @cached_property
+    def _first(self) -> np.ndarray:
+        model = model_of(self.problem)
+        moment = model.timetable(np.array([self.record.start or 0.0]))[0]
+        return first_vectors(model, [self.record.instance], moment)[: model.stored.size]
+
     def _vectors(self, columns: np.ndarray) -> np.ndarray:
-        model, steps = model_of(self.problem), self._kept[columns]
-        z = np.repeat(self._first[: model.stored.size], len(columns), axis=1)
-        z[model.current], z[model.earlier] = self._current[:, columns], self._earlier[:, columns]
-        start = self._first[model.moment][1]
+        model, record, variables = model_of(self.problem), self.record, self.problem.variables
+        z, steps, span = (
+            np.repeat(self._first, len(columns), axis=1),
+            record.kept[columns],
+            model.layout.span,
+        )
+        for name, rows in record.values.items():
+            earlier = (
+                record.before[name][columns] if record.before else rows[np.maximum(columns - 1, 0)]
+            )
+            z[span(variables[name])], z[span(variables[name], "old")] = rows[columns].T, earlier.T
+        for name, rows in record.noise.items():
+            z[span(variables[name])] = rows[steps].T
+        start = np.array([record.start or 0.0])
         z[model.moment] = model.moments(start, steps * self.problem.substeps)[:, :, 0]
-        if self._noise is not None:
-            z[model.noise] = self._noise[:, steps]
         return z

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from pdectrl.errors import InputError
 from pdectrl.forms import values
+from pdectrl.memory import require_memory
 from pdectrl.model.drivers import Driver, driver_of
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import Instance, as_list, draw_noise, generator
 from pdectrl.model.model import Model
 from pdectrl.model.modes import Modes, is_modal
-from pdectrl.model.result import Result
+from pdectrl.model.result import Record, Result
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
 
@@ -25,11 +27,25 @@ def simulate(
     """The result for one instance, or a list of results for a list of instances.
 
     `controls` is `{name: array}`, a policy, a result on any grid, or None for no control. All are
-    clipped to the bounds. `seed` fixes the noise. `keep` lists the times to store, by default all.
+    clipped to the bounds. `seed` fixes the noise, and may be a result whose noise is met again.
+    `keep` lists the times to store, by default all.
     """
     model, instances = model_of(problem), as_list(params)
-    results = run(model, controls, instances, draw_noise(model, instances, generator(seed)), keep)
+    results = run(model, controls, instances, _noise(model, instances, seed), keep)
     return results if isinstance(params, list | tuple) else results[0]
+
+
+def _noise(model: Model, instances: Sequence[Instance], seed: Any) -> np.ndarray | None:
+    noise = draw_noise(model, instances, generator(0 if isinstance(seed, Result) else seed))
+    if noise is None or not isinstance(seed, Result):
+        return noise
+    names = [p.name for p in model.problem.parameters if p.each_step]
+    met = seed.record.noise
+    if not met or list(met) != names or np.hstack([*met.values()]).shape != noise.shape[:2]:
+        raise InputError(
+            "The result given as `seed` met no noise like this problem's. Give a number."
+        )
+    return np.where(np.isnan(noise), np.nan, np.hstack([*met.values()])[:, :, None])
 
 
 def run(
@@ -96,7 +112,9 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
     slots = {step: slot for slot, step in enumerate(kept.tolist())}
     # Where every substep is kept, each one's earlier values are the row before it.
     whole = len(kept) == problem.steps * problem.substeps + 1
-    rows = np.empty((len(kept) + 1 if whole else 2 * len(kept), model.current.stop, count))
+    shape = (len(kept) * (2 - whole), model.current.stop, count)
+    require_memory(math.prod(shape), "Storing every step", "List fewer times in `keep`")
+    rows = np.empty(shape)
     earlier, current = rows[: len(kept)], rows[-len(kept) :]
     plain = {c.name: model.layout.span(c).start for c in problem.controls if c.space is None}
     picked = np.array(list(plain.values()), int)
@@ -119,13 +137,14 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
             problem,
             float(cost[k]),
             {name: float(excess[k]) for name, excess in worst.items()},
-            frozenset(instance),
-            episode.given[:, [k]],
-            kept,
-            current[:, :, k].T,
-            earlier[:, :, k].T,
-            dict(zip(plain, history[:, :, k].T[:, None], strict=True)),
-            None if episode.noise is None else episode.noise[:, :, k].T,
+            Record.of(
+                episode,
+                k,
+                kept,
+                current[:, :, k],
+                None if whole else earlier[:, :, k],
+                {name: history[:, j : j + 1, k] for j, name in enumerate(plain)},
+            ),
         )
-        for k, instance in enumerate(episode.instances)
+        for k in range(count)
     ]

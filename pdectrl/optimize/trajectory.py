@@ -13,7 +13,7 @@ from pdectrl.errors import StepError
 from pdectrl.kernels.linear import Inverse, SingularError
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.memory import SMALL, room
-from pdectrl.model.result import Result
+from pdectrl.model.result import Record, Result
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.piece import Piece
 
@@ -84,29 +84,20 @@ class Trajectory:
         k, numbers = problem.substeps, 2 * model.current.stop * horizon.steps
         stride = 1 if numbers < SMALL else math.ceil(2 * numbers / room())
         kept = np.union1d(np.arange(0, horizon.steps, stride), [horizon.steps])
-        shifted = k == stride == 1
-        rows = np.empty((len(kept) + 1 if shifted else 2 * len(kept), model.current.stop))
+        dense = k == stride == 1
+        rows = np.empty((len(kept) * (2 - dense), model.current.stop))
         earlier, current = rows[: len(kept)], rows[-len(kept) :]
         earlier[0] = current[0] = self.start[model.current, 0]
         for piece in self.walk():
             slots = slice(*np.searchsorted(kept, [piece.window.start, piece.window.stop], "right"))
             steps, controls = kept[slots] - piece.window.start, piece.controls
-            for table, back in ((current, 0), (earlier, 1))[: 2 - shifted]:
+            for table, back in ((current, 0), (earlier, 1))[: 2 - dense]:
                 table[slots, model.unknowns] = piece.unknowns[:, steps * k - back].T
                 table[slots, model.controls] = controls[:, steps - back].T
         whole = [c for c in problem.controls if c.space is None or stride > 1]
-        return Result(
-            problem,
-            self.cost,
-            violations,
-            frozenset(horizon.episode.instances[0]),
-            horizon.episode.given,
-            kept,
-            current.T,
-            earlier.T,
-            {c.name: self.controls[model.control_rows(c), 1:].copy() for c in whole},
-            **report,
-        )
+        tables = {c.name: self.controls[model.control_rows(c), 1:].T.copy() for c in whole}
+        record = Record.of(horizon.episode, 0, kept, current, None if dense else earlier, tables)
+        return Result(problem, self.cost, violations, record, **report)
 
     @cached_property
     def _start_derivatives(self) -> tuple[Inverse, Matrices]:

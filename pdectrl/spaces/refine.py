@@ -13,7 +13,7 @@ _MIDDLE_CHILDREN = {
 }
 
 
-def _children(cell: Cell) -> np.ndarray:
+def children(cell: Cell) -> np.ndarray:
     """The vertices [2**dim, corners] of the children, as quadratic nodes of the parent."""
     nodes = element(cell, 2).nodes
     halfway = (cell.vertices[:, :, None] + cell.vertices[:, None]) / 2
@@ -26,14 +26,14 @@ def split_cells(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The points and cell nodes of the refined mesh, which has the very same geometry."""
     cell = shape.cell
-    quadratic, children = element(cell, 2), _children(cell)
-    corners = number_nodes(quadratic, cell_nodes[: cell.corners])[children.T]
+    quadratic, parts = element(cell, 2), children(cell)
+    corners = number_nodes(quadratic, cell_nodes[: cell.corners])[parts.T]
     fine_nodes = number_nodes(shape, corners.transpose(0, 2, 1).reshape(cell.corners, -1))
     fine_points = np.empty((cell.dim, fine_nodes.max() + 1))
     parents = points[:, cell_nodes]
-    for k, child in enumerate(children):
+    for k, child in enumerate(parts):
         reference = quadratic.nodes[:, child] @ element(cell, 1).tabulate(shape.nodes)
-        fine_points[:, fine_nodes[:, k :: len(children)]] = shape.tabulate(reference).T @ parents
+        fine_points[:, fine_nodes[:, k :: len(parts)]] = shape.tabulate(reference).T @ parents
     return fine_points, fine_nodes
 
 
@@ -43,7 +43,7 @@ def child_cells(cell: Cell, cells: np.ndarray) -> np.ndarray:
 
 def child_sides(cell: Cell, sides: np.ndarray) -> np.ndarray:
     nfacets = len(cell.facets)
-    candidates = _children(cell)[:, cell.facets].reshape(2**cell.dim * nfacets, -1)
+    candidates = children(cell)[:, cell.facets].reshape(2**cell.dim * nfacets, -1)
     within = [np.isin(candidates, nodes).all(axis=1) for nodes in element(cell, 2).facet_nodes]
     local = np.nonzero(within)[1].reshape(nfacets, -1)
     cells, facets = np.divmod(sides, nfacets)

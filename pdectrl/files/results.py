@@ -1,0 +1,104 @@
+"""A result's file: HDF5 with the arrays by name, and a description in JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+
+from pdectrl.atomic import as_path
+from pdectrl.errors import InputError, PdectrlError, SizeError
+from pdectrl.files import declaration
+from pdectrl.files.hdf5 import writing
+from pdectrl.memory import require_memory
+from pdectrl.model.result import Record, Result
+
+_FORMAT, _VERSION = "pdectrl result", 1
+_TABLES = ("values", "before", "controls", "instance", "noise")
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    writer, record = declaration.Writer(), result.record
+    tables = {name: getattr(record, name) for name in _TABLES}
+    description = {
+        "problem": writer(result.problem),
+        "records": writer.records,
+        "names": {table: list(arrays) for table, arrays in tables.items()},
+        "violations": result.violations,
+        "report": {k: getattr(result, k) for k in ("method", "iterations", "products", "history")},
+        "start": record.start,
+    }
+    arrays = {_key(table, k): rows for table in tables for k, rows in tables[table].items()}
+    arrays |= {f"arrays/{number}": array for number, array in enumerate(writer.arrays)}
+    arrays |= {"times": result.times, "kept": record.kept}
+    arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    with writing(as_path(path)) as file:
+        file.attrs.update(format=_FORMAT, version=_VERSION, cost=result.cost)
+        for key, array in arrays.items():
+            checked = {"fletcher32": True, "chunks": _chunks(array)} if array.size > 1 else {}
+            file.create_dataset(key, data=array, **checked)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """The result that `result.save` wrote, with its problem. Loading runs no code."""
+    try:
+        raw = as_path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with raw:
+        start = raw.read(8)
+        if start != b"\x89HDF\r\n\x1a\n":
+            hint = " If it is a policy, use load_policy." if start.startswith(b"PK") else ""
+            raise InputError(f"{path} is not a result, since it is not an HDF5 file.{hint}")
+        try:
+            with h5py.File(raw, "r") as file:
+                if refusal := _refusal(dict(file.attrs)):
+                    raise InputError(f"{path} {refusal}")
+                return _read(file)
+        except (SizeError, MemoryError):
+            raise
+        except Exception as error:  # A damaged file makes readers raise anything at all.
+            if isinstance(error, PdectrlError) and str(error).startswith(str(path)):
+                raise
+            raise InputError(f"{path} is truncated or damaged. Copy or save it again.") from error
+
+
+def _refusal(attributes: dict[str, Any]) -> str:
+    if str(attributes.get("format")) != _FORMAT:
+        return "is an HDF5 file from another program. Give one that result.save wrote."
+    if attributes["version"] > _VERSION:
+        return f"has the format version {attributes['version']}, from a newer pdectrl. Upgrade it."
+    return ""
+
+
+def _read(file: h5py.File) -> Result:
+    def array(key: str) -> np.ndarray:
+        dataset = file[key]
+        if dataset.external or dataset.is_virtual or dataset.file != file:
+            raise ValueError("It points to other files.")
+        require_memory(dataset.nbytes / 8, "Loading this result", "Use a machine with more")
+        return np.asarray(dataset[()])
+
+    description = json.loads(array("description").tobytes())
+    made = declaration.read(description["records"], lambda number: array(f"arrays/{int(number)}"))
+    problem, report = made[description["problem"]["record"]], description["report"]
+    tables = {t: {k: array(_key(t, k)) for k in description["names"][t]} for t in _TABLES}
+    record = Record(array("kept"), description["start"], **tables)
+    report["history"] = tuple(report["history"])
+    return Result(problem, float(file.attrs["cost"]), description["violations"], record, **report)
+
+
+def _key(table: str, name: str) -> str:
+    """HDF5 takes slashes and a dot as parts of a path, so names are quoted as in a URL."""
+    return f"{table}/{quote(name, ' ', errors='surrogatepass').replace('.', '%2E')}"
+
+
+def _chunks(array: np.ndarray) -> tuple[int, ...]:
+    """Equal parts of up to a megabyte or so, since the last is stored at full size."""
+    *outer, length = array.shape
+    width = -(-length // -(-length // 2**17))
+    return (*(min(size, max(2**17 // width, 1)) for size in outer), width)
