@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
+import meshio
 import numpy as np
 import pytest
 import skfem
@@ -160,6 +161,9 @@ def test_xdmf_holds_each_field_at_its_points(mesh, degree, tmp_path):
     assert last["y"] == pytest.approx(points[:, 0] + 2)
     assert [frame["u"][0] for frame in series] == pytest.approx([0.25, 0.25, 0.75])
     assert last["level"] == pytest.approx(np.full(len(last["Topology"]), 4.0))
+    with meshio.xdmf.TimeSeriesReader(tmp_path / "run.xdmf") as reader:
+        assert reader.read_points_cells()[0] == pytest.approx(points)
+        assert reader.read_data(2)[1]["y"] == pytest.approx(last["y"])
     if degree < 3:
         assert last["flux"] == pytest.approx(2 * last["y"][:, None] * points)
 

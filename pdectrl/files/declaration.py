@@ -185,7 +185,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "Float": lambda number: sympy.Float(float(number)),
     "Rational": lambda p, q: sympy.Rational(int(p), int(q)),
     "Matrix": lambda rows, columns, entries: Shaped(rows, columns, _checked(*entries)),
-    "Wrapped": lambda *given: Wrapped(Unsaved("its simulator's step"), *given, uuid.uuid4().hex),
+    "Wrapped": lambda a, b: Wrapped(Unsaved("its simulator's step"), a, b, uuid.uuid4().hex),
     "Time": lambda: TIME,
     "Mesh": _checked_mesh,
     "Cell": lambda name: Cell[name],
@@ -221,7 +221,8 @@ def fingerprint(problem: Problem) -> str:
 
 def digest(value: Any) -> str:
     """Of anything that a `Writer` takes."""
-    writer, digests = Writer(), []
+    writer = Writer()
+    digests: list[str] = []
     writer([value])
     for kind, *arguments in writer.records:
         parts = [digests[a["record"]] if isinstance(a, dict) else repr(a) for a in arguments]

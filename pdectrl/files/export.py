@@ -93,11 +93,12 @@ def _write_xdmf(path: Path, result: Result, fields: dict[str, tuple[Any, Any]]) 
     heavy, outdated = path.with_name(f"{stem}.{uuid.uuid4().hex[:8]}.h5"), _heavy_files(path)
     try:
         with writing(heavy) as file:
-            tree = _series(result, fields, file, heavy.name)
+            root = _series(result, fields, file, heavy.name)
         # So that a copy under another name does not delete the numbers that it shares.
-        ElementTree.SubElement(tree.getroot(), "Information", Name="file", Value=_label(path))
+        ElementTree.SubElement(root[0], "Information", Name="file", Value=_label(path))
+        ElementTree.indent(root)
         with replacing(path) as draft:
-            tree.write(draft, "utf-8", xml_declaration=True)
+            ElementTree.ElementTree(root).write(draft, "utf-8", xml_declaration=True)
     except BaseException:
         outdated = {heavy.name}
         raise
@@ -115,7 +116,7 @@ def _heavy_files(path: Path) -> set[str]:
     """Those that an earlier export to this very name wrote."""
     with suppress(OSError, ElementTree.ParseError):
         root = ElementTree.parse(path).getroot()
-        if root.find(f"Information[@Value='{_label(path)}']") is not None:
+        if root.find(f"Domain/Information[@Value='{_label(path)}']") is not None:
             names = {(item.text or "").partition(":")[0] for item in root.iter("DataItem")}
             return set(filter(_HEAVY.fullmatch, names))
     return set()
@@ -123,7 +124,7 @@ def _heavy_files(path: Path) -> set[str]:
 
 def _series(
     result: Result, fields: dict[str, tuple[Any, Space]], file: h5py.File, source: str
-) -> ElementTree.ElementTree:
+) -> ElementTree.Element:
     def stored(array: np.ndarray) -> ElementTree.Element:
         dataset = file.create_dataset(str(len(file)), data=array)
         item = ElementTree.Element("DataItem", Format="HDF", Precision=str(array.itemsize))
@@ -163,8 +164,7 @@ def _series(
         # ParaView lists the fields of the first time, so that shows the first step's too.
         for grid, item in zip(grids, items[:1] * (len(grids) - len(items)) + items, strict=False):
             grid.append(item)
-    ElementTree.indent(root)
-    return ElementTree.ElementTree(root)
+    return root
 
 
 def _in_three(columns: np.ndarray) -> np.ndarray:
