@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs wheel
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,12 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+wheel: .venv/installed
+	.ci/wheel
 
 # torch is pinned here, to the release that the figures in docs/ were measured with.
 .venv/installed: setup.cfg pyproject.toml

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy, deepcopy
 from typing import Any
 
 import gymnasium
@@ -11,10 +12,11 @@ from pdectrl.errors import InputError
 from pdectrl.model.episode import Episode
 from pdectrl.model.instances import Instance, as_list, draw, draw_noise
 from pdectrl.model.interface import interface_of
-from pdectrl.problem import Problem
+from pdectrl.problem import Problem, unknown
 
 # Observations are unbounded, but Gymnasium's checker asks for finite limits.
 _LARGE = float(np.finfo(np.float32).max)
+METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 
 
 class ResetNeeded(InputError, gymnasium.error.ResetNeeded):
@@ -22,14 +24,35 @@ class ResetNeeded(InputError, gymnasium.error.ResetNeeded):
 
 
 class Core:
-    def __init__(self, problem: Problem, count: int, tolerant: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, count: int, tolerant: bool = False, render_mode: str | None = None
+    ) -> None:
+        if render_mode not in (None, *METADATA["render_modes"]):
+            raise InputError(unknown(render_mode, METADATA["render_modes"], "render mode"))
         self._tolerant = tolerant
+        self._camera: Any = None
         self.interface, self.count = interface_of(problem), count
         actions, seen = len(self.interface.ranges[0]), self.interface.size
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (actions,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-_LARGE, _LARGE, (seen,), np.float64)
         self.problem = problem
         self.episode: Episode | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_camera": None}
+
+    def __deepcopy__(self, memo: dict) -> Core:
+        """Shares the model, its matrices, the timetable and the noise, which no step changes."""
+        other = copy(self)
+        other.action_space = deepcopy(self.action_space, memo)
+        other.observation_space = deepcopy(self.observation_space, memo)
+        if self.episode is not None:
+            # Not `copy`, which would go through the episode's pickling and assemble again.
+            other.episode = object.__new__(Episode)
+            state = vars(self.episode)
+            changing = {k: copy(state[k]) for k in ("z", "failed", "_newton", "_stability")}
+            vars(other.episode).update(state | changing)
+        return other
 
     def reset(self, rng: np.random.Generator, params: Any = None) -> np.ndarray:
         """Start from instances that are drawn from the prior, or from those given."""
@@ -61,6 +84,20 @@ class Core:
         done, endless = episode.done, self.problem.continuing
         return self.interface.vectors(episode), -cost, done and not endless, done and endless
 
+    def frames(self) -> list[np.ndarray]:
+        """A picture of each member, as [row, column, RGB] bytes."""
+        from pdectrl.plots.frames import Camera
+
+        if self.episode is None:
+            raise ResetNeeded("There is nothing to draw yet. Call reset() before render().")
+        self._camera = self._camera or Camera(self.problem)
+        model, z, problem = self.episode.model, self.episode.z, self.problem
+        values = {v.name: model.layout.read(v, z) for v in [*problem.states, *problem.controls]}
+        return [
+            self._camera.frame({name: rows[member] for name, rows in values.items()}, float(time))
+            for member, time in enumerate(z[model.moment][1])
+        ]
+
     def start_info(self, member: int) -> dict[str, Any]:
         assert self.episode is not None
         return {"params": dict(self.episode.instances[member])}
@@ -78,9 +115,9 @@ class Core:
 
 
 def params_in(options: dict[str, Any] | None) -> Any:
-    if unknown := (options or {}).keys() - {"params"}:
+    if others := (options or {}).keys() - {"params"}:
         raise InputError(
-            f"Unknown reset option(s) {sorted(unknown)}. An instance goes in "
+            f"Unknown reset option(s) {sorted(others)}. An instance goes in "
             "options={'params': {...}}."
         )
     return (options or {}).get("params")

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from pdectrl.envs.core import Core, params_in
+from pdectrl.envs.core import METADATA, Core, params_in
 from pdectrl.model.instances import generator
 from pdectrl.problem import Problem
 
@@ -18,11 +18,15 @@ from pdectrl.problem import Problem
 class Env(gymnasium.Env):
     """Actions lie in [-1, 1], and the reward is minus the step's cost."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self._core = problem, Core(problem, 1)
+    metadata = METADATA
+
+    def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
+        self.problem, self.render_mode = problem, render_mode
+        self._core = Core(problem, 1, render_mode=render_mode)
         self.action_space = self._core.action_space
         self.observation_space = self._core.observation_space
-        self.spec = EnvSpec("pdectrl/Problem-v0", f"{__name__}:Env", kwargs={"problem": problem})
+        arguments = {"problem": problem, "render_mode": render_mode}
+        self.spec = EnvSpec("pdectrl/Problem-v0", f"{__name__}:Env", kwargs=arguments)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -35,14 +39,18 @@ class Env(gymnasium.Env):
         seen, reward, terminated, truncated = self._core.step(action)
         return seen[0], float(reward[0]), terminated, truncated, self._core.step_info(0)
 
+    def render(self) -> Any:
+        return self._core.frames()[0] if self.render_mode else None
+
 
 class VectorEnv(gymnasium.vector.VectorEnv):
     """Steps its instances as one batch. The step after an episode's last starts the next."""
 
-    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, problem: Problem, num_envs: int) -> None:
-        self.problem, self.num_envs, self._core = problem, num_envs, Core(problem, num_envs)
+    def __init__(self, problem: Problem, num_envs: int, render_mode: str | None = None) -> None:
+        self.problem, self.num_envs, self.render_mode = problem, num_envs, render_mode
+        self._core = Core(problem, num_envs, render_mode=render_mode)
         self.single_action_space = self._core.action_space
         self.single_observation_space = self._core.observation_space
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -72,6 +80,9 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             else {}
         )
         return seen, rewards, np.full(count, terminated), np.full(count, truncated), info
+
+    def render(self) -> Any:
+        return tuple(self._core.frames()) if self.render_mode else None
 
     def _info(self, /, **entries: Any) -> dict[str, Any]:
         """With the masks by which Gymnasium says which members have each entry."""

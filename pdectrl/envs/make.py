@@ -7,22 +7,41 @@ from typing import Any
 
 from pdectrl.envs.gym import Env, VectorEnv
 from pdectrl.errors import InputError
+from pdectrl.loader import load_problem
 from pdectrl.problem import Problem, unknown
 
 
-def make_env(problem: Problem) -> Env:
+def make_env(problem: Problem, render_mode: str | None = None) -> Env:
     """A `gymnasium.Env`, in which an episode's return is minus the cost that `simulate` gives."""
-    return Env(problem)
+    return Env(problem, render_mode)
 
 
-def make_vec_env(problem: Problem, n: int, api: str = "gymnasium") -> Any:
+def make_vec_env(
+    problem: Problem, n: int, api: str = "gymnasium", render_mode: str | None = None
+) -> Any:
     """`n` instances that step as one batch: Gymnasium's `VectorEnv`, or SB3's with `api="sb3"`."""
     if not isinstance(n, Integral) or n < 1:
         raise InputError(f"The number of environments must be a positive integer, not {n!r}.")
     if api == "sb3":
         from pdectrl.envs.sb3 import VecEnv
 
-        return VecEnv(problem, int(n))
+        return VecEnv(problem, int(n), render_mode=render_mode)
     if api != "gymnasium":
         raise InputError(unknown(api, ["gymnasium", "sb3"], "api"))
-    return VectorEnv(problem, int(n))
+    return VectorEnv(problem, int(n), render_mode)
+
+
+def gallery_env(source: str, render_mode: str | None = None, **arguments: Any) -> Env:
+    """What `gymnasium.make` calls."""
+    return make_env(load_problem(source, **arguments), render_mode)
+
+
+# Gymnasium reads this to offer "human" and "rgb_array_list" by its own wrappers.
+gallery_env.metadata = Env.metadata  # type: ignore[attr-defined]
+
+
+def gallery_vec_env(
+    source: str, num_envs: int, render_mode: str | None = None, **arguments: Any
+) -> VectorEnv:
+    """What `gymnasium.make_vec` calls."""
+    return make_vec_env(load_problem(source, **arguments), num_envs, render_mode=render_mode)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common import vec_env
 
-from pdectrl.envs.core import Core, params_in
+from pdectrl.envs.core import METADATA, Core, params_in
 from pdectrl.model.instances import draw, generator
 from pdectrl.problem import Problem
 
@@ -15,13 +15,18 @@ from pdectrl.problem import Problem
 class VecEnv(vec_env.VecEnv):
     """Steps its instances as one batch. An episode's last step also starts the next."""
 
-    render_mode = None
-
-    def __init__(self, problem: Problem, num_envs: int, tolerant: bool = False) -> None:
-        self.problem = problem
-        self.core = Core(problem, num_envs, tolerant)
+    def __init__(
+        self,
+        problem: Problem,
+        num_envs: int,
+        tolerant: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        self.problem, self.render_mode = problem, render_mode
+        self.core = Core(problem, num_envs, tolerant, render_mode)
         self._rng = generator(None)
         super().__init__(num_envs, self.core.observation_space, self.core.action_space)
+        self.metadata = METADATA | self.metadata
 
     def reset(self) -> np.ndarray:
         """Instances come from `set_options({"params": ...})`, or else from the prior."""
@@ -52,6 +57,9 @@ class VecEnv(vec_env.VecEnv):
                 info |= {"terminal_observation": last, "TimeLimit.truncated": truncated}
             seen = self._start(None)
         return seen, rewards, np.full(self.num_envs, terminated or truncated), infos
+
+    def get_images(self) -> list[np.ndarray]:
+        return self.core.frames()
 
     def close(self) -> None:
         self.core.episode = None
