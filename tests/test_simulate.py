@@ -248,7 +248,7 @@ def test_problems_that_share_names_stay_apart_and_survive_a_pickle():
     code = (
         "import pickle, sys, pdectrl as pc; print(pc.simulate(pickle.load(sys.stdin.buffer)).cost)"
     )
-    code += "; assert not {'torch', 'casadi', 'gymnasium'} & set(sys.modules)"
+    code += "; assert not {'torch', 'casadi', 'matplotlib'} & set(sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code], input=pickle.dumps(second), capture_output=True
     )

@@ -65,7 +65,8 @@ class Episode:
     """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none.
 
     Unless it is `started`, it only holds what the instances give. If it is `tolerant`, a member
-    whose step fails stands still from then on, and shows in `failed`.
+    whose step fails stands still from then on, and shows in `failed` and `reasons`. Newton's
+    method then gives up early, unless the episode is `patient`.
     """
 
     def __init__(
@@ -75,8 +76,10 @@ class Episode:
         noise: np.ndarray | None = None,
         started: bool = True,
         tolerant: bool = False,
+        patient: bool = False,
     ) -> None:
         self.model, self.instances, self._tolerant = model, instances, tolerant
+        self._hasty = tolerant and not patient
         self.starts = start_times(instances)
         self.timetable = model.timetable(self.starts)
         self.given = first_vectors(model, instances, self.timetable[0])
@@ -117,6 +120,7 @@ class Episode:
         self.z = z = self.given.copy()
         self.steps = 0
         self.failed, self._any_failed = np.zeros(z.shape[1], bool), False
+        self.reasons: dict[int, str] = {}
         self.violations: dict[str, np.ndarray] = {}
         if controls is not None:
             z[model.controls][self._static] = controls[self._static]
@@ -188,7 +192,7 @@ class Episode:
             # A member that has failed would fail again, slowly. It takes its first step instead.
             frozen = z[:, self.failed]
             z[: model.earlier.stop, self.failed] = self.first[: model.earlier.stop, self.failed]
-        failures = self._newton(z, self._tolerant)
+        failures = self._newton(z, self._hasty)
         if self._any_failed:
             z[:, self.failed] = frozen
         if failures:
@@ -200,13 +204,12 @@ class Episode:
         return True
 
     def _require(self, failures: dict[int, str]) -> None:
-        if self._tolerant and self.steps and failures:
-            members = list(failures)
-            self.failed[members], self._any_failed = True, True
-            self.z[self.model.unknowns, members] = self.z[self.model.dynamics.old, members]
-            return
         for member, reason in failures.items():
             time = self.z[self.model.moment][1, member]
             when = f"In step {self.steps}, to t = {time:g}" if self.steps else "At the start"
             which = f" of instance {member}" if len(self.instances) > 1 else ""
-            raise StepError(f"{when}{which}, {reason}.")
+            message = self.reasons.setdefault(member, f"{when}{which}, {reason}.")
+            if not (self._tolerant and self.steps):
+                raise StepError(message)
+            self.failed[member] = self._any_failed = True
+            self.z[self.model.unknowns, member] = self.z[self.model.dynamics.old, member]

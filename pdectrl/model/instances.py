@@ -12,6 +12,7 @@ from pdectrl.forms import checks, values
 from pdectrl.forms.leaves import Variable, variables_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable
 from pdectrl.kernels.sparse import shared
+from pdectrl.memory import require_memory
 from pdectrl.model.model import Model
 from pdectrl.problem import Problem, unknown
 from pdectrl.shaped import Shaped
@@ -109,6 +110,9 @@ def first_vectors(model: Model, instances: Sequence[Instance], moment: np.ndarra
     named = {name for instance in instances for name in instance}
     for name in named - {*problem.variables, "t"}:
         raise InputError(unknown(name, [*problem.variables, "t"], "name in an instance"))
+    if len(instances) > 1:
+        what = f"A batch of {len(instances):,} instances"
+        require_memory(4 * model.layout.size * len(instances), what, "Run fewer at a time")
     z = np.zeros((model.layout.size, len(instances)))
     z[model.moment.start :] = moment
     z[model.controls] = model.no_control

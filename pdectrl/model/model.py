@@ -20,6 +20,7 @@ from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
 from pdectrl.forms.schemes import SCHEMES, Step
 from pdectrl.forms.simulator import simulator_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable, check_bounds
+from pdectrl.memory import require_memory
 from pdectrl.model import equations
 from pdectrl.model.diagonal import diagonalized
 from pdectrl.model.equations import System
@@ -28,6 +29,7 @@ from pdectrl.model.newton import Equations
 from pdectrl.model.wrapped import WrappedEquations, WrappedFunction
 from pdectrl.problem import Problem
 from pdectrl.shaped import Shaped
+from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.space import Space
 from pdectrl.spaces.wavelets import Wavelets
 
@@ -44,6 +46,7 @@ class Model:
     def __init__(
         self, problem: Problem, determined: dict[Leaf, sympy.Expr], tensor: bool = True
     ) -> None:
+        _require_room(problem)
         self.problem, self.determined, self.is_tensor = problem, determined, tensor
         self.space = finest(v.space for v in problem.variables.values())
         multipliers = set(equations.algebraic_components(problem)) - determined.keys()
@@ -229,6 +232,24 @@ class Model:
 
     def _timetable(self, starts: np.ndarray) -> np.ndarray:
         count = self.problem.steps * self.problem.substeps + 1
+        numbers = 4 * count * len(starts) * (len(MOMENT) + self.clock.size)
+        require_memory(numbers, f"The times and data of {count - 1:,} steps", "Take fewer steps")
         moments = self.moments(starts, np.arange(count)).reshape(len(MOMENT), -1)
         rows = np.vstack([moments, self.clock.values(moments)])
         return rows.reshape(len(rows), count, -1).transpose(1, 0, 2).copy()
+
+
+def _require_room(problem: Problem) -> None:
+    """Assembly takes about three numbers for each entry of each cell's matrices."""
+    states, controls = (
+        sum(
+            v.components * v.space.element.nodes.shape[1]
+            for v in group
+            if isinstance(v.space, Lagrange)
+        )
+        for group in (problem.states, problem.controls)
+    )
+    if cells := states and problem.mesh.ncells:
+        require_memory(
+            3 * cells * states * (2 * states + controls), f"Assembling on {cells:,} cells"
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.errors import InputError
+from pdectrl.errors import InputError, StepError
 from pdectrl.forms import values
 from pdectrl.memory import require_memory
 from pdectrl.model.drivers import Driver, driver_of
@@ -21,6 +21,25 @@ from pdectrl.problem import Problem
 from pdectrl.progress import progress
 
 
+class Failure:
+    """In place of the result of an instance that failed. It is false, and raises if it is used."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __getitem__(self, key: Any) -> Any:
+        raise StepError(self.reason)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else StepError(self.reason)
+
+    def __repr__(self) -> str:
+        return f"Failure({self.reason!r})"
+
+
 def simulate(
     problem: Problem, controls: Any = None, params: Any = None, seed: Any = None, keep: Any = None
 ) -> Any:
@@ -28,10 +47,13 @@ def simulate(
 
     `controls` is `{name: array}`, a policy, a result on any grid, or None for no control. All are
     clipped to the bounds. `seed` fixes the noise, and may be a result whose noise is met again.
-    `keep` lists the times to store, by default all.
+    `keep` lists the times to store, by default all. In a list, an instance that fails gets a
+    `Failure`, which raises StepError where it is used.
     """
     model, instances = model_of(problem), as_list(params)
-    results = run(model, controls, instances, _noise(model, instances, seed), keep)
+    results = run(
+        model, controls, instances, _noise(model, instances, seed), keep, len(instances) > 1
+    )
     return results if isinstance(params, list | tuple) else results[0]
 
 
@@ -54,7 +76,8 @@ def run(
     instances: Sequence[Instance],
     noise: np.ndarray | None = None,
     keep: Any = None,
-) -> list[Result]:
+    tolerant: bool = False,
+) -> list[Any]:
     driver, count = driver_of(controls), len(instances)
     if model.is_tensor and (results := _by_modes(model, controls, instances, keep)):
         return results
@@ -64,10 +87,10 @@ def run(
     results = []
     with progress("simulate", model.problem.steps * len(batches), "step") as bar:
         for batch in batches:
-            episode = Episode(
-                model, instances[batch], noise if noise is None else noise[..., batch]
-            )
-            results += _record(episode, driver, _kept_steps(episode, keep), bar)
+            own = noise if noise is None else noise[..., batch]
+            episode = Episode(model, instances[batch], own, tolerant=tolerant, patient=True)
+            found = enumerate(_record(episode, driver, _kept_steps(episode, keep), bar))
+            results += [Failure(episode.reasons[k]) if episode.failed[k] else r for k, r in found]
     return results
 
 

@@ -13,7 +13,7 @@ from pdectrl.optimize.descent import Descent, Merit, Stalled
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.penalty import Augmented, first_penalties
-from pdectrl.optimize.settings import Guess, Settings
+from pdectrl.optimize.settings import Guess, Settings, carrying
 from pdectrl.progress import progress
 
 _ROUNDS, _PATIENCE = 60, 10
@@ -21,6 +21,7 @@ _UNSTABLE = 1e7
 
 
 def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
+    horizon.require_vectors(9)
     trajectory = first_trajectory(horizon, guess.x)
     metric, history = Metric(trajectory), [trajectory.cost]
     start = Augmented(trajectory, first_penalties(trajectory, metric))
@@ -52,6 +53,11 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
                 descent.minimize(start, settings.tolerance, settings.max_iterations)
         except Stalled as stalled:
             reason = str(stalled)
+        except KeyboardInterrupt as interrupt:
+            reached = cast(Augmented, descent.salvaged(start)).trajectory
+            raise carrying(
+                interrupt, reached.result(method="adjoint", history=tuple(history))
+            ) from None
     best = cast(Augmented, descent.point).trajectory
     if (reason or best.cost < 1e-6 * history[0]) and best.amplification > _UNSTABLE:
         reason = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import StepError
-from pdectrl.optimize.settings import Settings
+from pdectrl.optimize.settings import Settings, carrying
 from pdectrl.optimize.sizes import Scales, Sizes, rounding, units
 from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.optimize.transcription import Transcription
@@ -38,7 +38,7 @@ class Attempts:
 
         `multipliers` are those of the equations to start from, as [row, substep].
         """
-        from pdectrl.optimize.ipopt import run_ipopt
+        from pdectrl.optimize.ipopt import INTERRUPTED, run_ipopt
 
         start, horizon = self.reached, self.reached.horizon
         program = Transcription(horizon, start.unknowns, start.x)
@@ -57,6 +57,8 @@ class Attempts:
         self.multipliers = np.zeros(found.unknowns.shape)
         self.multipliers.T[program.free] = found.multipliers[: program.states]
         self.reached = Trajectory(horizon, found.x, found.unknowns, found.converged)
+        if found.status == INTERRUPTED:
+            raise carrying(KeyboardInterrupt(), self.reached.result(method="direct"))
         if found.converged and self._is_sound(sizes):
             return True
         if not (self._lifted or self._bold or multipliers is not None):

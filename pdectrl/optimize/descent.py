@@ -73,6 +73,16 @@ class Descent:
         self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
         self._gained, self._negligible = 0.0, negligible
         self.iterations = self.products = 0
+        self._unfinished: tuple[Merit, _Step] | None = None
+
+    def salvaged(self, start: Merit) -> Merit:
+        """The best point after an interrupt. A quadratic's whole search is one unfinished step."""
+        point = getattr(self, "point", start)
+        if self._unfinished and self._unfinished[0] is point:
+            with suppress(StepError):
+                x = np.clip(point.x + self._unfinished[1].direction, self._lower, self._upper)
+                return min(point, point.at(x), key=lambda found: found.value)
+        return point
 
     def scale(self, gain: float = 0.0) -> float:
         """What an error in the value is measured against.
@@ -196,7 +206,7 @@ class Descent:
 
     def _accept(self, point: Merit) -> None:
         self._gained += self.point.value - point.value
-        self.point = point
+        self.point, self._unfinished = point, None
         self.iterations += 1
         self._on_step(point)
 
@@ -238,6 +248,7 @@ class Descent:
 
         residual = self._within(right, free)
         step, direction = _Step(np.zeros(len(free))), precondition(residual)
+        self._unfinished = self.point, step
         size = length = first = residual @ direction
         basis = _Basis(len(free))
         basis.add(residual, direction, size)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import ConvergenceError, StepError
+from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
 from pdectrl.optimize.attempts import Attempts
@@ -44,6 +45,17 @@ _REASONS = {
 
 
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
+    model = horizon.model
+    width = model.current.stop + model.unknowns.stop
+    size, dim = (
+        width * horizon.count,
+        (model.space.mesh.dim if model.space else 0) + (horizon.count > 1),
+    )
+    # The entries in a row of IPOPT's factors: those of a block in space and time, or of a thin one.
+    fill = min(
+        {3: 6 * size ** (1 / 3), 4: 1.5 * size**0.5}.get(dim, 50), 2 * width, 100 * horizon.count
+    )
+    require_memory(size * (150 + fill), "The direct method", "Use method='adjoint'")
     return _solve(horizon.assembled(), guess, settings)[0]
 
 

@@ -55,11 +55,7 @@ class Horizon:
         self._moving: Any = ~self.static if self.static.any() else EVERY
         self._split = int((~self.static).sum()) * self.steps
         self.size = self._split + int(self.static.sum())
-        require_memory(
-            4 * self.size,
-            f"Optimizing {self.size:,} control values",
-            "Take fewer `steps` with more `substeps`, or give the control fewer nodes",
-        )
+        self.require_vectors(4)
         self.model, self.episode = model, Episode(model, [instance])
         self.variables = slice(0, model.earlier.stop)
         self.lower, self.upper = (
@@ -87,6 +83,10 @@ class Horizon:
         self._cost_hessians: dict[Output, Matrices] = {}
         self._last_factors: list[Inverse] = []
         self._plan(whole)
+
+    def require_vectors(self, count: int) -> None:
+        remedy = "Take fewer `steps` with more `substeps`, or give the control fewer nodes"
+        require_memory(count * self.size, f"Optimizing {self.size:,} control values", remedy)
 
     def _plan(self, whole: bool) -> None:
         """Cut the steps into windows, and decide what is kept and what is computed again."""

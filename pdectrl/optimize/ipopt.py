@@ -12,6 +12,7 @@ import numpy as np
 from pdectrl.optimize.sizes import Scales
 from pdectrl.optimize.transcription import Sum, Transcription
 
+INTERRUPTED = "Interrupted"
 _QUIET = {"print_level": 0, "sb": "yes"}
 
 
@@ -100,6 +101,7 @@ def run_ipopt(
     diagonal = second.transposed.find(sprung, sprung)
 
     sides: list[np.ndarray] = []
+    iterates = [np.zeros(n)]
 
     def stretch(x: np.ndarray) -> np.ndarray:
         return x[sprung] - np.clip(x[sprung], low[sprung], high[sprung])
@@ -115,6 +117,7 @@ def run_ipopt(
 
     def gradient(x: np.ndarray) -> np.ndarray:
         on_step()
+        iterates[0] = x.copy()
         slopes = program.gradient(point(x)) * unit / scales.cost
         slopes[sprung] += springs * stretch(x)
         sides.append(np.sign(stretch(x)).astype(np.int8))
@@ -165,14 +168,15 @@ def run_ipopt(
         ubg=program.high / scales.rows,
     )
     stats = solver.stats()
-    if errors:
+    if errors and not isinstance(errors[0], KeyboardInterrupt):
         raise errors[0]
-    if stats["return_status"] == "NonIpopt_Exception_Thrown":
-        raise KeyboardInterrupt
+    interrupted = errors or stats["return_status"] == "NonIpopt_Exception_Thrown"
     steps = stats.get("iterations", {"obj": []})
     history = [value * scales.cost for value in steps["obj"]]
     # IPOPT tests only the slopes. It has seen the curvature if its last step needed no correction.
     doubtful = len(history) < 2 or steps["regularization_size"][-1] > 0
-    reached = np.clip(point(found["x"].full().ravel()), program.lower, program.upper)
+    last = iterates[0] if interrupted else found["x"].full().ravel()
+    reached = np.clip(point(last), program.lower, program.upper)
+    status = INTERRUPTED if interrupted else stats["return_status"]
     multipliers = found["lam_g"].full().ravel() * scales.cost / scales.rows
-    return Outcome(*program.unpack(reached), stats["return_status"], history, multipliers, doubtful)
+    return Outcome(*program.unpack(reached), status, history, multipliers, doubtful)

@@ -1,5 +1,6 @@
 """Meshes with named and numbered groups, and the ways to make one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ import skfem
 from scipy.spatial import KDTree
 
 from pdectrl.errors import MeshError
+from pdectrl.memory import require_memory
 from pdectrl.spaces import geometry, refine, topology
 from pdectrl.spaces.boxes import BoxTree
 from pdectrl.spaces.connect import Group, connect
@@ -142,6 +144,7 @@ class Mesh:
         if not isinstance(times, Integral) or times < 0:
             raise MeshError(f"Refine a whole number of times, at least 0, not {times!r}.")
         mesh, cell = self, self.cell
+        _require_room(self.ncells * 2.0 ** min(cell.dim * int(times), 999), len(self.cell_nodes))
         for _ in range(times):
             points, cell_nodes = refine.split_cells(mesh.element, mesh.points, mesh.cell_nodes)
             mesh = replace(
@@ -172,6 +175,10 @@ class Mesh:
 
     def __repr__(self) -> str:
         return f"<Mesh of {self.ncells} {self.cell.name.lower()} cells. {self.describe_groups()}>"
+
+
+def _require_room(cells: float, nodes_each: int) -> None:
+    require_memory(4 * cells * nodes_each, f"A mesh of {cells:.3g} cells", "Use fewer cells")
 
 
 def _same_groups(a: dict[Group, np.ndarray], b: dict[Group, np.ndarray]) -> bool:
@@ -273,6 +280,7 @@ def _tensor_mesh(cell: Cell, counts: list[int], lower: Any, upper: Any) -> Mesh:
     for n in counts:
         if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
             raise MeshError(f"The number of cells must be a whole number, at least 1, not {n!r}.")
+    _require_room(math.prod(map(float, counts)) * math.factorial(cell.dim), cell.corners)
     try:
         bounds = np.array([lower, upper], dtype=float).reshape(2, cell.dim)
     except (TypeError, ValueError):
