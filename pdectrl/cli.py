@@ -5,6 +5,7 @@ import ast
 import json
 import os
 import re
+import shutil
 import sys
 import traceback
 import warnings
@@ -44,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Strict JSON has no NaN or infinity, so a second pass turns them into null.
         loose = json.dumps(data, default=lambda array: array.tolist())
         text = json.dumps(json.loads(loose, parse_constant=lambda _: None))
-    print(text, end="\n" * bool(text))
+    try:
+        print(text, end="\n" * bool(text), flush=True)
+    except BrokenPipeError:  # The reader has left, as `head` does. Python would flush again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return code
 
 
@@ -122,6 +126,8 @@ def _output(text: str, suffixes: tuple[str, ...] = ()) -> Path:
     path = Path(text).expanduser()
     if suffixes and path.suffix not in suffixes:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(suffixes)}.")
+    if path.suffix == ".mp4" and not shutil.which("ffmpeg"):
+        raise InputError(f"Cannot write {path} without FFmpeg. Install it, or write a .gif.")
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise InputError(f"Cannot write {path}: name a file in a writable folder that exists.")
     return path
@@ -205,7 +211,8 @@ def _write(thing: Any, path: Path) -> None:
 
 
 def _answer(thing: Any, paths: list[Path], **facts: Any) -> Answer:
-    for path in paths:
+    # The result is saved first, in case an export fails.
+    for path in sorted(paths, key=lambda path: path.suffix not in _SAVED):
         _write(thing, path)
     lines = [f"{name}: {value}" for name, value in facts.items() if value != {}]
     lines += [f"wrote {path}" for path in paths]

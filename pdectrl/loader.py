@@ -7,6 +7,7 @@ import runpy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ def pinned(problem: Problem, params: Mapping[str, Any]) -> Problem:
 @contextmanager
 def _definition(source: str | Path) -> Iterator[Any]:
     if source in (files := gallery_files()):
-        yield runpy.run_path(str(files[str(source)])).get("problem")
+        yield import_module(f"pdectrl.problems.{source}").problem
         return
     path = Path(source).expanduser().resolve()
     if path.suffix != ".py":
