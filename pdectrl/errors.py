@@ -27,6 +27,10 @@ class StepError(PdectrlError):
     """A time step has no solution that Newton's method can find."""
 
 
+class RunError(PdectrlError):
+    """One of many runs failed, or its worker was lost."""
+
+
 class ConvergenceError(PdectrlError):
     """An optimizer stopped short of the optimum. `result` is its last iterate."""
 

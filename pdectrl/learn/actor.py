@@ -71,6 +71,12 @@ class Actor(nn.Module):
         self.gains.data = self.gains.data.float()
         return self
 
+    def learning_on(self, device: Any) -> Actor:
+        """Moves the weights. The fixed maps stay with the simulator, in double precision."""
+        self.layers.to(device)
+        self.gains = nn.Parameter(self.gains.detach().to(device))
+        return self
+
     @property
     def history(self) -> int:
         return len(self.shift) // self.matrix.shape[1]
@@ -84,7 +90,7 @@ class Actor(nn.Module):
 
     def forward(self, seen: torch.Tensor) -> torch.Tensor:
         inputs = ((self.features(seen) - self.shift) * self.scale).clamp(-CLIP, CLIP)
-        return self.spread(self.layers(inputs.to(self.gains.dtype)).double(), seen[:, 0])
+        return self.spread(self.layers(inputs.to(self.gains)).cpu().double(), seen[:, 0])
 
     def spread(self, outputs: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
         """The first outputs weigh the basis, and the others add to the gains."""
@@ -99,9 +105,8 @@ class Actor(nn.Module):
         # A gain towards a target at the end grows as one over the steps that are left.
         urgency = 1 / (self.steps * (1 - elapsed)).clamp(min=1)
         gains = outputs[:, len(self.basis) :] * (0.5 + 4 * urgency)
-        gains = (
-            gains + torch.hstack([urgency * 0 + 0.1, elapsed / 10, urgency]) @ self.gains.double()
-        )
+        shapes = torch.hstack([urgency * 0 + 0.1, elapsed / 10, urgency])
+        gains = gains + shapes @ self.gains.cpu().double()
         return actions + ((gains * self.local_weights)[:, :, None] * terms).sum(1)
 
     def saved(self) -> tuple[list[str], dict[str, np.ndarray]]:

@@ -43,7 +43,7 @@ def train_ppo(session: Session, **options: Any) -> None:
         # Bootstrapping from the value network biases the policy by more than it saves in variance.
         "gae_lambda": 0.95 if problem.continuing else 1.0,
         "learning_rate": lambda _: (1e-3 if warm or len(actor.local) else 3e-3) * session.rate,
-        "device": "cpu",
+        "device": session.device,
     } | options
     settings["policy_kwargs"] = {"log_std_init": -2.0 if warm else -1.0} | (
         options.get("policy_kwargs") or {}
@@ -79,7 +79,7 @@ def train_sac(session: Session, **options: Any) -> None:
         "gradient_steps": 4,
         "ent_coef": "auto_0.01",
         "target_entropy": -1.0 * actor.outputs,
-        "device": "cpu",
+        "device": session.device,
     } | options
     network = {"net_arch": [64, 64], "activation_fn": torch.nn.SiLU}
     settings["policy_kwargs"] = network | (options.get("policy_kwargs") or {})

@@ -79,8 +79,10 @@ def first_actor(session: Session, detailed: bool) -> Actor:
         if isinstance(start.rule, Network) and start.rule.actor.history == session.history:
             actor = start.rule.actor
             if detailed == isinstance(actor.layers[1], torch.nn.SiLU) and start.algorithm != "sac":
-                return copy.deepcopy(actor).requires_grad_().train().in_single_precision()
+                actor = copy.deepcopy(actor).requires_grad_().train().in_single_precision()
+                return actor.learning_on(session.device)
     actor = Actor.fresh(problem, session.pilot, session.history, detailed)
+    actor = actor.learning_on(session.device)
     if start is not None:
         driver = driver_of(start)
         count = 256 if driver.batched else int(np.clip(2000 // problem.steps, 8, 128))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.atomic import replacing
 from pdectrl.errors import InputError
 from pdectrl.learn.rules import RULES
 from pdectrl.learn.signature import Entry, Signature
@@ -38,20 +37,8 @@ def write_policy(policy: Any, path: Path) -> None:
         "high": signature.high,
         "description": json.dumps(description),
     }
-    # Written beside the file and then renamed, so that a failure leaves the old one whole.
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            np.savez_compressed(file, **entries)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Check the folder and the disk."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("xb") as file:
+        np.savez_compressed(file, **entries)
 
 
 def load_policy(path: str | Path) -> Any:
@@ -59,7 +46,7 @@ def load_policy(path: str | Path) -> Any:
     from pdectrl.learn.policy import Policy
 
     try:
-        with Path(path).open("rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             entries = dict(np.load(file, allow_pickle=False))
         description = json.loads(str(entries["description"]))
         if description["format"] != _FORMAT:

@@ -40,6 +40,7 @@ class Session:
     checkpoint: Path | None
     rng: np.random.Generator
     bar: tqdm
+    device: Any = "cpu"
     taken: int = 0
     curve: list[tuple[int, float]] = field(default_factory=list)
 

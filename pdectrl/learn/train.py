@@ -26,6 +26,7 @@ from pdectrl.model.instances import generator
 from pdectrl.model.interface import interface_of
 from pdectrl.problem import Problem, unknown
 from pdectrl.progress import progress
+from pdectrl.runs.parcels import among_many
 
 ALGORITHMS: dict[str, Callable[..., None]] = {
     "ppo": train_ppo,
@@ -45,13 +46,15 @@ def train(
     history: int = 1,
     *,
     checkpoint: str | Path | None = None,
+    device: str | torch.device = "cpu",
     **options: Any,
 ) -> Policy:
     """The best policy found in `steps` environment steps, or else by the time it stops improving.
 
     `start` is any policy to go on from, and `history` is how many observations are remembered.
     The best so far is saved at `checkpoint`, and a run resumes from the one that is there. Ctrl-C
-    returns it. `options` go to the learner.
+    returns it. The network learns on `device`, and comes back on the CPU. `options` go to the
+    learner.
     """
     interface_of(problem)
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
@@ -64,30 +67,46 @@ def train(
     known = list(inspect.signature(learner).parameters)[1:]
     for name in options.keys() - known if known != ["options"] else ():
         raise InputError(unknown(name, known, f"option of {algorithm!r}"))
+    device = _available(device)
+    if learner is train_q_learning and device.type != "cpu":
+        raise InputError("Q-learning fills a table on the CPU. Leave out `device`.")
     path = None if checkpoint is None else Path(checkpoint)
     start = load_policy(path) if path and path.exists() else start
     # A child stream, so that `compare` with the same seed meets other instances.
     rng = generator(seed).spawn(1)[0]
-    with _isolated(int(rng.integers(2**31))), progress(algorithm, unit="step") as bar:
+    with _isolated(int(rng.integers(2**31)), device), progress(algorithm, unit="step") as bar:
         session = Session(
-            problem, algorithm, steps and int(steps), start, int(history), path, rng, bar
+            problem, algorithm, steps and int(steps), start, int(history), path, rng, bar, device
         )
         try:
             learner(session, **options)
         except KeyboardInterrupt:
-            if not session.has_policy:
+            if not session.has_policy or among_many.get():
                 raise
             warnings.warn("Training was interrupted. This is its best policy so far.", stacklevel=2)
     return session.best()
 
 
+def _available(device: Any) -> torch.device:
+    try:
+        torch.zeros(1, device=(found := torch.device(device))).cpu()
+    except Exception as error:  # Each of torch's backends has its own kind.
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(
+            f"The device {device!r} is not available: {cause}. Use 'cpu', or a device such as "
+            "'cuda' with a build of torch for it."
+        ) from None
+    return found
+
+
 @contextmanager
-def _isolated(seed: int) -> Iterator[None]:
+def _isolated(seed: int, device: torch.device) -> Iterator[None]:
     """SB3 reseeds the global generators, and networks this small are slower on several threads."""
     states, threads = (random.getstate(), np.random.get_state()), torch.get_num_threads()  # noqa: NPY002
     torch.set_num_threads(1)
+    devices = [] if device.type == "cpu" else [device]
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
             torch.manual_seed(seed)
             yield
     finally:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from pdectrl.errors import ConvergenceError, InputError, StepError
+from pdectrl.errors import ConvergenceError, InputError, PdectrlError, StepError
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list
 from pdectrl.model.modes import has_modal_law
@@ -99,8 +99,20 @@ def solve(
     guesses = guess if isinstance(guess, list) else [guess] * len(instances)
     if len(guesses) != len(instances):
         raise InputError("A list as `guess` needs one entry for each instance in `params`.")
-    results = [
-        METHODS[method](Request(problem, instance, start, tolerance, max_iterations))
+    requests = [
+        Request(problem, instance, start, tolerance, max_iterations)
         for instance, start in zip(instances, guesses, strict=True)
     ]
-    return results if isinstance(params, list | tuple) else results[0]
+    if not isinstance(params, list | tuple) and len(requests) == 1:
+        return METHODS[method](requests[0])
+    from pdectrl.runs.spread import gather  # One solve need not wait for joblib's import.
+
+    return gather(partial(_answer, method), list(enumerate(requests)), "solve")
+
+
+def _answer(method: str, numbered: tuple[int, Request]) -> Result:
+    try:
+        return METHODS[method](replace(numbered[1]))  # A copy, so that its horizon is freed.
+    except PdectrlError as error:
+        error.add_note(f"This was instance {numbered[0]} of `params`.")
+        raise

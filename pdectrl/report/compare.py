@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import reprlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from numbers import Integral
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from pdectrl.errors import InputError, StepError
+from pdectrl.errors import InputError, PdectrlError, StepError
 from pdectrl.model.drivers import driver_of
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list, draw, draw_noise, generator
@@ -20,7 +22,6 @@ from pdectrl.model.interface import varying_parameters
 from pdectrl.model.simulate import run
 from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem, unknown
-from pdectrl.progress import progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,14 +173,19 @@ def compare(
         )
     if not optimum:
         return Report(problem, instances, None, scores)
-    optimal = _optima(problem, instances)
+    # A prior that is a list, or no prior at all, gives the same instance many times.
+    firsts: dict[tuple, int] = {}
+    same = [
+        firsts.setdefault(tuple((name, id(value)) for name, value in instance.items()), k)
+        for k, instance in enumerate(instances)
+    ]
+    optimal = np.array(_optima(problem, instances, dict.fromkeys(same)))
+    optimal = optimal[np.unique(same, return_inverse=True)[1]]
     for name, score in scores.items() if noise is None else ():
         # A policy that does better shows that the optimum was a local one, and the way to a lower.
         better = (score.costs < optimal - 1e-6 * abs(optimal)) & (score.violations == 0)
-        for k in np.flatnonzero(better):
-            optimal[k] = min(
-                score.costs[k], solve(problem, "auto", instances[k], policies[name]).cost
-            )
+        guesses = dict.fromkeys(np.flatnonzero(better).tolist(), policies[name])
+        optimal[better] = np.minimum(score.costs[better], _optima(problem, instances, guesses))
     return Report(
         problem, instances, optimal, {k: replace(s, optimal=optimal) for k, s in scores.items()}
     )
@@ -198,13 +204,21 @@ class _Timed:
         return controls
 
 
-def _optima(problem: Problem, instances: Sequence[Instance]) -> np.ndarray:
-    solved: dict[tuple, float] = {}
-    keys = [tuple((name, id(value)) for name, value in instance.items()) for instance in instances]
-    with progress("optima", len(set(keys)), "solve") as bar:
-        for key, instance in zip(keys, instances, strict=True):
-            # A prior that is a list, or no prior at all, gives the same instance many times.
-            if key not in solved:
-                solved[key] = solve(problem, params=instance).cost
-                bar.update()
-    return np.array([solved[key] for key in keys])
+def _optima(problem: Problem, instances: Sequence[Instance], guesses: dict[int, Any]) -> list:
+    """The optimal cost of each instance that has an entry in `guesses`."""
+    from pdectrl.runs.spread import gather  # joblib is slow to import.
+
+    items = [(k, instances[k], guess) for k, guess in guesses.items()]
+    return gather(partial(_optimum, problem), items, "optima") if items else []
+
+
+def _optimum(problem: Problem, item: tuple[int, Instance, Any]) -> float:
+    index, instance, guess = item
+    try:
+        return solve(problem, "auto", instance, guess).cost
+    except PdectrlError as error:
+        error.args = (
+            f"No optimum for instance {index}, {reprlib.repr(dict(instance))}. {error} To compare "
+            "without the optima, pass optimum=False.",
+        )
+        raise
