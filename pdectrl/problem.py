@@ -18,6 +18,7 @@ import cloudpickle
 from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import checks, values
 from pdectrl.forms.constraint import Constraint
+from pdectrl.forms.latex import latex
 from pdectrl.forms.leaves import Difference, Variable, leaves_in, variables_in
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.schemes import SCHEMES
@@ -79,6 +80,9 @@ class Problem:
         kinds = ("states", "controls", "parameters")
         names = ", ".join(f"{kind}={[v.name for v in getattr(self, kind)]}" for kind in kinds)
         return f"Problem({names}, horizon={self.horizon}, steps={self.steps})"
+
+    def _repr_latex_(self) -> str:
+        return latex(self)
 
     def __deepcopy__(self, memo: dict) -> Problem:
         return self

@@ -37,9 +37,11 @@ class Scale:
             low, high = min(low, -high), max(-low, high)
         low = low if self.vmin is None else self.vmin
         high = high if self.vmax is None else self.vmax
+        if low >= high:  # One limit was given, and the values all lie beyond it.
+            low, high = (low, low + 1) if self.vmax is None else (high - 1, high)
         for image in self.images:
             image.set(cmap=self.cmap or ("RdBu_r" if signed else "viridis"), clim=(low, high))
-        return min(low, high), max(low, high)
+        return low, high
 
     def colourbar(self) -> None:
         ax = self.images[-1].axes
@@ -93,10 +95,16 @@ def bars(ax: Axes, group: list[Series], scale: Scale) -> Move:
         ax.vlines(series.bounds, place - 0.45, place + 0.45, color="0.5", linestyle=":")
         scale.hold([0, *series.bounds, *series.rows])
 
+    place_text = ax.get_yaxis_transform()
+    texts = [ax.text(0.94, k, "", transform=place_text, ha="right", va="center") for k in places]
+
     def move(time: float) -> None:
-        for bar, series in zip(drawn, group, strict=True):
+        for bar, text, series in zip(drawn, texts, group, strict=True):
             bar.set_width(series.at(time))
-        low, high = scale.hold([bar.get_width() for bar in drawn])
+            text.set_text(f"{series.at(time):.4g}")
+        # With room to spare, a growing number is seen to grow.
+        widths = [bar.get_width() for bar in drawn]
+        low, high = scale.hold([w if scale.low <= w <= scale.high else 2 * w for w in widths])
         ax.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
 
     move(0.0)
@@ -123,7 +131,7 @@ def profiles(ax: Axes, group: list[tuple[Series, Raster]], times: list, scale: S
             line.set_ydata(shown := raster.sample(series.space, series.at(time))[:, 0])
             low, high = scale.hold(shown)
         ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
-        ax.set_title("" if first.fixed else f"t = {first.times[first.index(time)]:.4g}")
+        ax.set_title(first.clock(time))
 
     if len(times) == 1:
         move(times[0])
@@ -198,6 +206,11 @@ def show(ax: Axes, raster: Raster, pixels: np.ndarray) -> AxesImage:
         ink = np.where(jumps(shape) > 0.5, 0.7, np.nan_to_num(raster.image(0.25 * (1 - light))))
         ax.imshow(np.dstack([np.zeros((*ink.shape, 3)), ink.clip(0, 1)]), **place)
         ax.set_axis_off()
+        for name, tip in zip("xyz", 20 * raster.frame[:2].T, strict=True):
+            arrow = {"arrowstyle": "-", "shrinkA": 0, "shrinkB": 0, "linewidth": 0.7}
+            ax.annotate(
+                name, (0.03, 0.08), tip, "axes fraction", "offset points", arrow, ha="center"
+            )
     else:
         names = ["xyz"[k] for k in raster.frame.argmax(axis=1)]
         ax.set(xlabel=names[0], ylabel=names[1])

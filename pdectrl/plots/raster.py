@@ -79,7 +79,7 @@ def simplices(mesh: Mesh, owners: np.ndarray, sides: bool) -> tuple[np.ndarray, 
     The first is their position, and the second their place in the reference cell.
     """
     cell, dim = mesh.cell, mesh.dim - sides
-    cuts = 1 if len(owners) > 20_000 or mesh.affine else 4 if dim < 3 else 2
+    cuts = 1 if len(owners) > 20_000 or mesh.affine else {1: 8, 2: 4, 3: 2}[dim]
     # Kuhn's simplices fill a cube, and those with ordered coordinates fill a simplex.
     paths = [np.tri(dim + 1, dim, -1)[:, order] for order in permutations(range(dim))]
     grid = np.indices((cuts,) * dim).reshape(dim, -1).T

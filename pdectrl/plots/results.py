@@ -45,6 +45,7 @@ def plot_results(
                 f"Nothing is stored at time={time!r}. Give times from {stored[0]:g} to "
                 f"{stored[-1]:g}."
             )
+        times = stored[abs(stored - times[:, None]).argmin(axis=1)]
     # A few kept times are lines, since a map would invent what lies between them.
     maps = time is None and len(stored) > min(4, problem.steps)
     if time is None and not maps and problem.mesh and problem.mesh.dim == 1:

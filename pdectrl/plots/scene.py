@@ -125,7 +125,7 @@ class Scene:
         rows = [min(most, count - k) for count in counts for k in range(0, count, most)]
         heights = [height] * len(rows)
         heights += [
-            0.7 + 0.25 * len(group) if still else 2.0
+            min(0.7 + 0.25 * len(group), 8) if still else 2.0
             for group, still in zip(numbers, bars, strict=True)
         ]
         width = max(panel * max(rows, default=0) + 0.4, 6.4 if numbers else 0)

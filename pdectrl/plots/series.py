@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from pdectrl.assembly.evaluator import finest, natural_space
+from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import values
-from pdectrl.forms.leaves import Difference
+from pdectrl.forms.leaves import Difference, Variable
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.symbols import ControlVariable
 from pdectrl.problem import Problem
@@ -41,8 +42,14 @@ class Series:
         return self.rows[self.index(time)]
 
     def title(self, time: float | None = None) -> str:
-        when = "" if self.fixed or time is None else f"t = {self.times[self.index(time)]:.4g}"
-        return ", ".join(filter(None, [self.name, self.run, when]))
+        return ", ".join(filter(None, [self.name, self.run, self.clock(time)]))
+
+    def clock(self, time: float | None) -> str:
+        """The time that is shown for the one that was asked."""
+        if self.fixed or time is None:
+            return ""
+        end = self.times[self.index(time)]
+        return f"t = {np.clip(time, end - self.held * (1 + 1e-6), end):.4g}"
 
     def parts(self) -> list[Series]:
         """Split into what one curve, line or image can show."""
@@ -64,16 +71,14 @@ def describe(problem: Problem, key: Any, rows: np.ndarray, times: np.ndarray) ->
     """The series of a name or an expression, whose rows belong to the last of `times`."""
     limits = {constraint.name: constraint for constraint in problem.constraints}
     named = {**limits, **(problem.sensors or {}), **problem.variables}
-    if isinstance(key, str):
-        name, source = key, named[key]
-    else:
-        source = values.expression(key, "what to plot")
-        name = shorten(str(source), 50, placeholder=" ...")
-        symbols = {variable.symbol(): variable for variable in problem.variables.values()}
-        source = symbols.get(source, source)
-        name = source.name if any(source is v for v in symbols.values()) else name
-    series = Series(name, rows, times[len(times) - len(rows) :])
-    if hasattr(source, "symbol"):
+    if not isinstance(key, str):
+        key = values.expression(key, "what to plot")
+        key = next((name for name in problem.variables if problem[name] == key), key)
+    source = named.get(key, key)
+    written = ", ".join(map(str, values.components(key)))
+    name = key if isinstance(key, str) else shorten(written, 50, placeholder=" ...")
+    series = Series(name, rows, times[-len(rows) :])
+    if isinstance(source, Variable):
         series.space, series.fixed = source.space, not source.changes
     else:
         default = finest(variable.space for variable in problem.variables.values())
@@ -97,10 +102,14 @@ def read(result: Any, key: Any) -> list[Series]:
     confined = {c.name: c.expr for c in problem.constraints if c.on is not None}
     # Such a constraint has values at only some nodes.
     whole = isinstance(key, str) and key not in [*problem.variables, *(problem.sensors or ())]
-    rows = result[confined.get(key, key) if whole else key]
-    if len(rows) == problem.steps and len(times) <= problem.steps:
+    try:
+        rows = result[confined.get(key, key) if whole else key]
+    except DeclarationError as error:
+        raise InputError(f"Cannot plot that. {error} Give options by name, as ax=ax.") from None
+    if not len(rows):
+        return []
+    series = describe(problem, key, rows, times)
+    if series.control and not series.fixed and len(times) <= len(rows) == problem.steps:
         # With `keep`, some controls are still stored at every step.
-        stepwise = describe(problem, key, rows[:1], times[:1]).control
-        if stepwise:
-            times = result.params.get("t", 0.0) + problem.dt * np.arange(problem.steps + 1)
-    return describe(problem, key, rows, times).parts() if len(rows) else []
+        series.times = result.params.get("t", 0.0) + problem.dt * np.arange(1, len(rows) + 1)
+    return series.parts()
