@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from helpers import rod
 from scipy.stats import norm, uniform
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
+from torch._subclasses import FakeTensorMode
 
 import pdectrl as pc
 from pdectrl import Constraint, Control, Dt, Parameter, State, at, dx
+from pdectrl.learn import apg, baselines, imitation, train
+from pdectrl.learn.actor import Actor
 
 CART = pc.load_problem("cart", steps=10)
 VELOCITY = pc.load_problem("cart_velocity")
@@ -233,3 +237,57 @@ def test_bad_policy_files(tmp_path):
             pc.load_policy(path)
     with pytest.raises(pc.PdectrlError, match="Cannot write"):
         policy.save(tmp_path / "missing" / "p.npz")
+
+
+@pytest.mark.parametrize(
+    ("kind", "actions"),
+    [("network", [2.6760423737597274, 0.4148577766430961]), ("table", [2.0, 1.0])],
+)
+def test_policies_of_the_first_format_still_open(kind, actions):
+    policy = pc.load_policy(Path(__file__).parent / "saved" / f"policy-1-{kind}.npz")
+    seen = [{"x": -1.0, "v": 0.2, "t": 0.0}, {"x": -0.4, "v": 0.5, "t": 0.5}]
+    assert [policy(obs)["u"] for obs in seen] == pytest.approx(actions, rel=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:You are trying to run PPO on the GPU")
+@pytest.mark.parametrize("algorithm", ["ppo", "sac", "apg", "imitation"])
+def test_the_device_reaches_each_learner(algorithm, monkeypatch):
+    options = {"rounds": 1, "updates": 5} if algorithm == "imitation" else {}
+    first, second = (
+        pc.train(CART, algorithm, 300, 0, device=device, **options)
+        for device in ("cpu", torch.device("cpu"))
+    )
+    assert first.curve == second.curve
+
+    def placed(network, *_):
+        weights = getattr(network, "policy", network).parameters()
+        raise LookupError({weight.device.type for weight in weights})
+
+    # "meta" holds no numbers, so each learner is stopped where it would begin to compute.
+    monkeypatch.setattr(train, "_available", torch.device)
+    monkeypatch.setattr(baselines, "_learn", lambda session, agent, *_: placed(agent))
+    monkeypatch.setattr(apg, "optimizer_of", placed)
+    monkeypatch.setattr(imitation, "Network", placed)
+    with pytest.raises(LookupError, match="{'meta'}"):
+        pc.train(CART, algorithm, 300, 0, device="meta", **options)
+
+
+def test_an_actor_on_a_device_serves_a_simulator_on_the_cpu():
+    problem = pc.load_problem("burgers1d")
+    names, arrays = pc.train(problem, "apg", steps=1, seed=0).rule.saved()
+    actor = Actor.restored(names, arrays).in_single_precision().learning_on("meta")
+    assert len(actor.local)
+    # Fake tensors refuse to mix devices, as real ones do.
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        weights = {name: mode.from_tensor(weight) for name, weight in actor.named_parameters()}
+        seen = torch.zeros(2, 1, len(actor.mean), dtype=torch.float64)
+        actions = torch.func.functional_call(actor, weights, seen)
+        actions.sum().backward()
+    assert actions.device.type == "cpu"
+    assert {weight.grad.device.type for weight in weights.values()} == {"meta"}
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta", None])
+def test_an_unavailable_device_is_refused(device):
+    with pytest.raises(pc.InputError, match="is not available"):
+        pc.train(CART, "apg", device=device)

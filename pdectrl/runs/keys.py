@@ -95,7 +95,7 @@ def _parts(value: Any) -> Any:
         return value.step, value.variables, value.differentiable
     if callable(value) and hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):
         return [value.detach().cpu().numpy()]
     if type(value).__module__.startswith("pdectrl."):
         if hasattr(value, "saved"):
