@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy, deepcopy
 from typing import Any
 
 import gymnasium
@@ -40,19 +39,6 @@ class Core:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_camera": None}
-
-    def __deepcopy__(self, memo: dict) -> Core:
-        """Shares the model, its matrices, the timetable and the noise, which no step changes."""
-        other = copy(self)
-        other.action_space = deepcopy(self.action_space, memo)
-        other.observation_space = deepcopy(self.observation_space, memo)
-        if self.episode is not None:
-            # Not `copy`, which would go through the episode's pickling and assemble again.
-            other.episode = object.__new__(Episode)
-            state = vars(self.episode)
-            changing = {k: copy(state[k]) for k in ("z", "failed", "_newton", "_stability")}
-            vars(other.episode).update(state | changing)
-        return other
 
     def reset(self, rng: np.random.Generator, params: Any = None) -> np.ndarray:
         """Start from instances that are drawn from the prior, or from those given."""

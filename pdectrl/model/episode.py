@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -104,8 +105,17 @@ class Episode:
             return None
         return compiled_step(self.model, self.first)
 
+    def __deepcopy__(self, memo: dict) -> Episode:
+        """It shares the model, its matrices, the timetable and the noise, which no step changes."""
+        other, changing = (
+            object.__new__(Episode),
+            ("z", "failed", "reasons", "_newton", "_stability"),
+        )
+        vars(other).update(vars(self) | {name: copy(getattr(self, name)) for name in changing})
+        return other
+
     def __getstate__(self) -> dict:
-        """A copy takes the state, and finds the matrices again through the problem."""
+        """A pickle takes the state, and finds the matrices again through the problem."""
         bound = ("_newton", "_stability", "_matrices", "_compiled")
         state = {name: value for name, value in self.__dict__.items() if name not in bound}
         return state | {"model": self.model.problem}
