@@ -148,6 +148,13 @@ def test_confined_and_static_controls():
     assert bar.patches[0].get_width() == 3
 
 
+def test_a_group_that_the_slice_misses_is_shown_whole():
+    V = pc.Lagrange(pc.load_problem("heat_sink").mesh)
+    run = pc.simulate(resting(V, 0, on="chip"), {"u": 2})
+    values = run.plot("u", time=1, slice="z").images[2].get_array().compressed()
+    assert len(values) > 1000 and np.allclose(values, 2)
+
+
 def test_a_stationary_problem():
     best = pc.solve(pc.load_problem("poisson", cells=4))
     y, f = best.plot()

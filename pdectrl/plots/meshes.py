@@ -68,7 +68,8 @@ def _draw(ax: Axes, mesh: Any, looking: View, count: int) -> dict[str, Any]:
             shown[np.isin(raster.owners, sides)] = colour
             entries[name] = Patch(color=colour)
     if mesh.dim == 1:
-        ax.imshow(raster.image(shown)[None], extent=(*raster.extent, -1, 1), aspect="auto")
+        left, right = raster.extent
+        ax.imshow(raster.image(shown)[None], extent=(left, right, -1, 1), aspect="auto")
         x = np.unique(mesh.points[0, mesh.cell_nodes[:2]])
         ax.vlines(x if count <= 500 else [], -1, 1, color="0.3", linewidth=0.6)
         ax.set(xlabel="x", yticks=[], ylim=(-2, 2))

@@ -60,7 +60,8 @@ def curves(ax: Axes, group: list[Series]) -> Move:
     """Plain numbers over time, with their bounds."""
     entries: dict[str, Any] = {}
     for series in group:
-        times, style = series.times, _style(series, group) | {"label": plain(series.title())}
+        times, style = series.times, _style(series, group)
+        style["label"] = plain(series.title())
         if series.held and np.allclose(np.diff(times) / series.held, 1):
             edges = np.r_[times[0] - series.held, times]
             entries[series.title()] = ax.stairs(series.rows, edges, baseline=None, **style)
@@ -168,11 +169,14 @@ def field(ax: Axes, series: Series, raster: Raster, time: float, scale: Scale) -
     scale.images.append(image := show(ax, raster, np.full(raster.shape, np.nan)))
     arrows, (x, y) = None, raster.axes
     stride = int(np.sqrt(len(x) * len(y)) / 16)
-    some = slice(stride // 2, None, stride)
     if series.rows.shape[1] > series.space.nodes:
-        still = np.zeros((len(y[some]), len(x[some])))
+        some = _spread(raster, stride, stride if series.on else 0)
+        still = np.zeros(len(some[0]))
         style: dict[str, Any] = {"color": "w", "pivot": "mid", "scale": 1, "scale_units": "x"}
-        arrows = ax.quiver(x[some], y[some], still, still, units="inches", width=0.011, **style)
+        style |= {"color": "k"} if series.on else {}
+        arrows = ax.quiver(
+            x[some[1]], y[some[0]], still, still, units="inches", width=0.011, **style
+        )
 
     def move(time: float) -> None:
         values = raster.sample(series.space, series.at(time))
@@ -184,12 +188,21 @@ def field(ax: Axes, series: Series, raster: Raster, time: float, scale: Scale) -
         ax.set_title(title, fontsize="medium")
         if arrows:
             # Colours give the size, so arrows fill their room in every picture.
-            longest = np.nanmax(shown[some, some], initial=1e-100)
-            reach = values[some, some] @ raster.frame[:2].T * (1.2 * stride * (x[1] - x[0]))
+            longest = np.nanmax(shown[some], initial=1e-100)
+            reach = values[some] @ raster.frame[:2].T * (1.2 * stride * (x[1] - x[0]))
             arrows.set_UVC(reach[..., 0] / longest, reach[..., 1] / longest)
 
     move(time)
     return move
+
+
+def _spread(raster: Raster, stride: int, slack: int) -> tuple[np.ndarray, ...]:
+    """In each block of pixels the most central that is drawn, if within `slack` of the centre."""
+    blocks, places = np.divmod(np.unravel_index(raster.pixels, raster.shape), stride)
+    away = abs(places - stride // 2).sum(axis=0)
+    order = np.argsort(away)[: np.count_nonzero(away <= slack)]
+    firsts = np.unique(blocks[:, order], axis=1, return_index=True)[1]
+    return np.unravel_index(raster.pixels[order[firsts]], raster.shape)
 
 
 def show(ax: Axes, raster: Raster, pixels: np.ndarray) -> AxesImage:
@@ -206,10 +219,10 @@ def show(ax: Axes, raster: Raster, pixels: np.ndarray) -> AxesImage:
         ink = np.where(jumps(shape) > 0.5, 0.7, np.nan_to_num(raster.image(0.25 * (1 - light))))
         ax.imshow(np.dstack([np.zeros((*ink.shape, 3)), ink.clip(0, 1)]), **place)
         ax.set_axis_off()
-        for name, tip in zip("xyz", 20 * raster.frame[:2].T, strict=True):
+        for name, tip in zip("xyz", 16 * raster.frame[:2].T, strict=True):
             arrow = {"arrowstyle": "-", "shrinkA": 0, "shrinkB": 0, "linewidth": 0.7}
             ax.annotate(
-                name, (0.03, 0.08), tip, "axes fraction", "offset points", arrow, ha="center"
+                name, (0.0, 0.02), tip, "axes fraction", "offset points", arrow, ha="center"
             )
     else:
         names = ["xyz"[k] for k in raster.frame.argmax(axis=1)]

@@ -79,7 +79,8 @@ def simplices(mesh: Mesh, owners: np.ndarray, sides: bool) -> tuple[np.ndarray, 
     The first is their position, and the second their place in the reference cell.
     """
     cell, dim = mesh.cell, mesh.dim - sides
-    cuts = 1 if len(owners) > 20_000 or mesh.affine else {1: 8, 2: 4, 3: 2}[dim]
+    cuts = 1 if len(owners) > 20_000 or mesh.affine else 2 if dim == 3 else 4
+    cuts *= 2 if cuts > 1 and len(owners) < 500 else 1
     # Kuhn's simplices fill a cube, and those with ordered coordinates fill a simplex.
     paths = [np.tri(dim + 1, dim, -1)[:, order] for order in permutations(range(dim))]
     grid = np.indices((cuts,) * dim).reshape(dim, -1).T
@@ -149,7 +150,9 @@ class Raster:
             return False, cells
         if view.axis is not None:
             heights = (mesh.points[view.axis] - view.level)[mesh.cell_nodes[:, cells]]
-            return False, cells[(heights.min(axis=0) <= 0) & (heights.max(axis=0) >= 0)]
+            cut = cells[(heights.min(axis=0) <= 0) & (heights.max(axis=0) >= 0)]
+            if len(cut) or not on:  # A group that the plane misses is shown whole.
+                return False, cut
         if not on:
             return True, mesh.outer
         faces = number_sets(side_vertices(mesh.cell, mesh.cell_nodes[:, cells]))

@@ -116,16 +116,17 @@ class Scene:
             ratio = np.clip(np.ptp(raster.axes[1]) / np.ptp(raster.axes[0]), 0.2, 1.5)
             panel = 3.6 / min(ratio, 1) ** 0.3
             height = (panel - 0.9) * ratio + 0.8
-        most = 2 if sum(counts) == 4 or height < 2 else 3
+        # Low panels are wide, so they are stacked.
+        most = 1 if height < 2 else 2 if sum(counts) == 4 else 3
         if max(counts, default=0) <= 1:  # Lone panels stand side by side.
             counts = [len(counts)]
         else:
             runs = max(len(group) for group, _ in self._fields)
-            most = min(runs, 4) if runs > 1 else 4
+            most = min(runs, 4) if runs > 1 else 1 if height < 2 else 4
         rows = [min(most, count - k) for count in counts for k in range(0, count, most)]
         heights = [height] * len(rows)
         heights += [
-            min(0.7 + 0.25 * len(group), 8) if still else 2.0
+            min(0.7 + 0.25 * len(group), 8) if still else max(2.0, 0 if rows else 4 / len(numbers))
             for group, still in zip(numbers, bars, strict=True)
         ]
         width = max(panel * max(rows, default=0) + 0.4, 6.4 if numbers else 0)

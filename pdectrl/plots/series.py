@@ -76,7 +76,7 @@ def describe(problem: Problem, key: Any, rows: np.ndarray, times: np.ndarray) ->
         key = next((name for name in problem.variables if problem[name] == key), key)
     source = named.get(key, key)
     written = ", ".join(map(str, values.components(key)))
-    name = key if isinstance(key, str) else shorten(written, 50, placeholder=" ...")
+    name = key if isinstance(key, str) else shorten(written, 32, placeholder=" ...")
     series = Series(name, rows, times[-len(rows) :])
     if isinstance(source, Variable):
         series.space, series.fixed = source.space, not source.changes
