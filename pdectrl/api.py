@@ -37,6 +37,7 @@ from pdectrl.errors import (
     InputError,
     MeshError,
     PdectrlError,
+    RunError,
     SizeError,
     StepError,
 )
@@ -101,16 +102,16 @@ if TYPE_CHECKING:
 __all__ = [
     "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
     "Experiment", "Identity", "InputError", "Lagrange", "Mesh", "MeshError", "Not", "Or",
-    "Parameter", "PdectrlError", "Problem", "Result", "Rollout", "Simulator", "SizeError",
-    "State", "StepError",
-    "Wavelets", "acos", "as_matrix", "as_vector", "asin", "at", "atan", "atan2", "box", "by_region",
-    "coarse", "compare", "conditional", "controllability", "cos", "cosh", "cross", "curl", "det",
-    "div", "dot", "ds", "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify",
-    "inner", "interval", "inv", "le", "linearize", "ln", "load_policy", "load_problem", "lqr", "lt",
-    "make_env", "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective",
-    "outer", "periodic", "pi", "policy_iteration", "read_mesh", "rectangle", "sign", "simulate",
-    "sin", "sinh", "skew", "solve", "sqrt", "steady", "sym", "t", "tan", "tanh", "taylor_test",
-    "tr", "train", "load", "plot", "animate", "sweep", "casadi_step", "transpose", "value_iteration",
+    "Parameter", "PdectrlError", "Problem", "Result", "Rollout", "RunError", "Simulator",
+    "SizeError", "State", "StepError", "Wavelets", "acos", "animate", "as_matrix", "as_vector",
+    "asin", "at", "atan", "atan2", "box", "by_region", "casadi_step", "coarse", "compare",
+    "conditional", "controllability", "cos", "cosh", "cross", "curl", "det", "div", "dot", "ds",
+    "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify", "inner", "interval", "inv",
+    "le", "linearize", "ln", "load", "load_policy", "load_problem", "lqr", "lt", "make_env",
+    "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective", "outer",
+    "periodic", "pi", "plot", "policy_iteration", "read_mesh", "rectangle", "sign", "simulate",
+    "sin", "sinh", "skew", "solve", "sqrt", "steady", "sweep", "sym", "t", "tan", "tanh",
+    "taylor_test", "tr", "train", "transpose", "value_iteration",
 ]  # fmt: skip
 
 # These bring in large libraries, so they are imported on first use.

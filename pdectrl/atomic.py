@@ -18,8 +18,8 @@ def as_path(path: object) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A new name beside `path`. What is written there takes its place at the end."""
-    path = Path(os.path.realpath(path.expanduser()))
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    suffix, path = path.suffix[:16], Path(os.path.realpath(path.expanduser()))
+    draft = path.with_name(f".{uuid.uuid4().hex}.part{suffix}")
     try:
         yield draft
         with draft.open("rb+") as file:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import pdectrl as pc
+from pdectrl.atomic import replacing
 from pdectrl.errors import ConvergenceError, InputError, PdectrlError, StepError
 from pdectrl.registry import env_id, gallery_files
 
@@ -199,10 +200,11 @@ def _write(thing: Any, path: Path) -> None:
         import numpy as np
 
         plt.switch_backend("agg")
-        if path.suffix in _PICTURES:
-            np.ravel(pc.plot(thing))[0].figure.savefig(path, dpi=150)
-        else:
-            pc.animate(thing).save(path)
+        with replacing(path) as draft:
+            if path.suffix in _PICTURES:
+                np.ravel(pc.plot(thing))[0].figure.savefig(draft, dpi=150)
+            else:
+                pc.animate(thing).save(draft)
         plt.close()
     elif path.suffix in _EXPORTED:
         thing.export(path)

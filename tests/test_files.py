@@ -22,7 +22,6 @@ from test_gallery import SMALL
 
 import pdectrl as pc
 from pdectrl import Dt, dx
-from pdectrl.files.declaration import fingerprint
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -61,7 +60,7 @@ def everything():
     )
     V = pc.Lagrange(pc.periodic(grid, "a", "b"), 2)
     k = pc.Parameter("k", [0.1, 0.2], prior=multivariate_normal([0.1, 0.2], 1e-4), hidden=True)
-    u = pc.Control("u/ü", V, lower=-V.x[0] - 1, on="low")
+    u = pc.Control("u/ü", V, lower=-V.x[0] - 1, scale=3, on="low")
     start = pc.Control("start", static=True, scale=2)
     y = pc.State("y", V, initial=start * V.x[1], dirichlet={7: pc.sin(pc.pi * pc.t)})
     load = pc.Data([0, 1, 0], times=[0, 1, 3]) * pc.Data(V.points[:, 1], V)
@@ -70,7 +69,7 @@ def everything():
     return pc.Problem(
         form=diffusion(y, conductivity) - source * y.test * dx + y * V.n[1] ** 2 * y.test * pc.ds,
         running_cost=(u**2 + Dt(u) ** 2) * dx(scheme="nodal") + pc.sqrt(1 + start**2),
-        constraints=[pc.Constraint("cap", y, upper=0.3, on="low")],
+        constraints=[pc.Constraint("cap", y, upper=3.0, on="low")],
         sensors={"probe": pc.at(y, [(0.2, 0.3), (0.5, 0.5)])},
         prior=[{"y": V.x[0]}, {"t": 0.5}],
         horizon=1.0,
@@ -88,9 +87,10 @@ def test_every_part_of_a_declaration_is_kept(tmp_path):
     assert_same(loaded, result)
     rates = [run[Dt(run.problem["y"]) * dx] for run in (loaded, result)]
     assert rates[0] == pytest.approx(rates[1])
-    assert fingerprint(loaded.problem) == fingerprint(problem) == fingerprint(everything())
-    assert fingerprint(problem.replace(steps=5)) != fingerprint(problem)
-    assert fingerprint(problem.replace(final_cost=problem["y"] * dx)) != fingerprint(problem)
+    assert loaded.problem.mesh == problem.mesh
+    starts = [pc.make_env(p).reset(seed=1)[0] for p in (loaded.problem, problem)]
+    assert starts[0] == pytest.approx(starts[1])
+    assert pc.solve(loaded.problem).cost == pytest.approx(pc.solve(problem).cost, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["everything", "kuramoto_sivashinsky", "wavelet_heat"])

@@ -35,6 +35,19 @@ GRADIENTS = [
     ("navier_stokes", {"cells": 24}),
 ]
 ONE_DIMENSIONAL = ["boundary_control", "burgers", "burgers1d", "kuramoto_sivashinsky", "wave"]
+INTERFACES = [
+    ("boundary_control", {}, None),
+    ("wave", {"cells": 400}, None),
+    ("state_constraint", {}, None),
+    ("distributed_control", {"cells": 6}, "riccati"),
+    ("heated_plate", {"refinements": 2}, None),
+    ("heat_sink", {"steps": 10}, None),
+    ("heat_sink", {"refinements": 1}, None),
+    ("navier_stokes", {"cells": 5}, None),
+    ("navier_stokes", {"cells": 14}, None),
+    ("wavelet_heat", {"level": 5}, "hum"),
+    ("wavelet_heat", {"level": 5, "dim": 2}, "hum"),
+]
 MESH_SIZES = {2: (0.0034, 0.001073), 3: (0.0313, 0.0142)}
 
 
@@ -163,6 +176,22 @@ def scale(_):
             yield dim, f"{found['nodes']:,}", *times, found["products"], f"{found['peak']:.1f}"
 
 
+def files(_):
+    ours("make_mesh", 2, MESH_SIZES[2][1])
+    found = ours("files", 2, MESH_SIZES[2][1])
+    yield tuple(found)
+    yield tuple(f"{seconds:.1f}" for seconds in found.values())
+
+
+def interfaces(_):
+    for number, (name, arguments, exact) in enumerate(INTERFACES):
+        found = ours("interfaces", name, arguments, exact)
+        size = found.pop("size")
+        if number == 0:
+            yield "Problem", "Unknowns", *found
+        yield f"`{name}`", f"{size:,}", *(f"{s:.2g}" if s else "" for s in found.values())
+
+
 def features(_):
     yield from run("features")
 
@@ -176,7 +205,9 @@ SECTIONS = (
     threads,
     memory,
     auto,
+    interfaces,
     features,
+    files,
     scale,
 )
 

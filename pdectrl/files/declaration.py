@@ -7,7 +7,6 @@ only the constructors that are listed here, and never parses text.
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,7 +21,7 @@ from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.leaves import TIME, Difference, Leaf, Variable
 from pdectrl.forms.measures import Functional, Measure, Region
 from pdectrl.forms.measures import _Tag as Tag
-from pdectrl.forms.simulator import Rate, Wrapped, simulator_in
+from pdectrl.forms.simulator import Rate, Wrapped
 from pdectrl.forms.symbols import (
     Coarse,
     ControlVariable,
@@ -30,8 +29,6 @@ from pdectrl.forms.symbols import (
     ParameterVariable,
     StateVariable,
 )
-from pdectrl.model.episode import Episode, model_of
-from pdectrl.model.instances import draw
 from pdectrl.problem import Problem
 from pdectrl.shaped import Shaped
 from pdectrl.spaces.coordinates import Axis, H
@@ -43,7 +40,6 @@ from pdectrl.spaces.wavelets import Wavelets
 _VARIABLES = (StateVariable, ControlVariable, ParameterVariable, DataVariable, Coarse, Region)
 # These are stored as their fields, by name. A symbol that is read is a new declaration.
 _DATACLASSES = (*_VARIABLES, Measure, Constraint, Problem, Mesh, Lagrange, Wavelets)
-_UNORDERED = ("Add", "Mul", "And", "Or", "Max", "Min")
 
 
 class Unsaved:
@@ -204,31 +200,3 @@ def read(records: list[list], array: Callable[[int], np.ndarray]) -> list[Any]:
         given = [made[a["record"]] if isinstance(a, dict) else a for a in arguments]
         made.append((array if kind == "array" else _READERS[kind])(*given))
     return made
-
-
-def fingerprint(problem: Problem) -> str:
-    """The same for two declarations of one problem. Code is judged by its output."""
-    behaviour: list[Any] = [problem]
-    if problem.prior or any(parameter.prior for parameter in problem.parameters):
-        behaviour.append(draw(problem, np.random.default_rng(0), 4))
-    if simulator_in(problem.form):
-        model = model_of(problem)
-        episode = Episode(model, [{}], tolerant=True)
-        episode.step(np.clip(0.37, model.lower, model.upper))
-        behaviour.append(episode.z)
-    return digest(behaviour)
-
-
-def digest(value: Any) -> str:
-    """Of anything that a `Writer` takes."""
-    writer = Writer()
-    digests: list[str] = []
-    writer([value])
-    for kind, *arguments in writer.records:
-        parts = [digests[a["record"]] if isinstance(a, dict) else repr(a) for a in arguments]
-        if kind == "array":
-            array = np.ascontiguousarray(writer.arrays[arguments[0]])
-            parts = [str(array.shape), hashlib.sha256(array.data).hexdigest()]
-        parts = sorted(parts) if kind in _UNORDERED else parts
-        digests.append(hashlib.sha256(repr([kind, *parts]).encode()).hexdigest())
-    return digests[-1]

@@ -1,9 +1,9 @@
-"""Times each feature on a small and a large unstructured mesh: python validation/features.py
+"""Times each feature on a small and a large unstructured mesh.
 
-Prints CPU seconds from declaration to answer, and on the large mesh the ratio to plain heat.
+Prints a table in JSON: CPU seconds from declaration to answer, and on the large mesh the ratio to plain heat.
 """
 
-import sys
+import json
 import time
 from importlib.resources import files
 
@@ -112,17 +112,13 @@ def measure(make, refinements):
 
 
 if __name__ == "__main__":
-    measure(FEATURES["cubic"], 0)  # Loads the compiled loops.
+    for refinements in (0, 1):
+        measure(FEATURES["cubic"], refinements)  # Loads the compiled loops.
     sizes = [pc.Lagrange(PLATE.refined(k)).size for k in (0, 3)]
-    print(
-        f"| Feature | {sizes[0]} nodes: first, again, solve | {sizes[1]} nodes | Ratio to plain |"
-    )
-    print("|---|---|---|---|")
+    rows = [["Feature", f"{sizes[0]} nodes", f"{sizes[1]:,} nodes", "Ratio to plain"]]
     plain = measure(heat, 3)
-    for name in sys.argv[1:] or FEATURES:
-        small, large = (measure(FEATURES[name], refinements) for refinements in (0, 3))
+    for name, make in FEATURES.items():
+        small, large = (measure(make, refinements) for refinements in (0, 3))
         cells = [", ".join(f"{value:.2g}" for value in row) for row in (small, large)]
-        print(
-            f"| {name} | {' | '.join(cells)} | {', '.join(f'{r:.1f}' for r in large / plain)} |",
-            flush=True,
-        )
+        rows.append([name, *cells, ", ".join(f"{ratio:.1f}" for ratio in large / plain)])
+    print(json.dumps(rows))

@@ -10,6 +10,7 @@ import time
 import timeit
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import plants
@@ -161,6 +162,41 @@ def scale(dim, size):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
     found = {"nodes": mesh.points.shape[1], "products": best.products}
     return found | {"reading": reading, "seconds": seconds, "peak": peak}
+
+
+def files(dim, size):
+    """Each thing that is done with a large result, beside the simulation that made it."""
+    problem = heat_on(pc.read_mesh(MESHES / f"cube-{dim}-{size}.msh"))
+    seconds, run = timed(lambda: pc.simulate(problem, {"f": 1.0}))
+    with TemporaryDirectory() as folder:
+        jobs = {
+            "simulate again": lambda: pc.simulate(problem, {"f": 2.0}),
+            "plot": lambda: np.ravel(run.plot())[0].figure.savefig(f"{folder}/run.png"),
+            "save": lambda: run.save(f"{folder}/run.h5"),
+            "load": lambda: pc.load(f"{folder}/run.h5"),
+            "export": lambda: run.export(f"{folder}/run.xdmf"),
+        }
+        return {"simulate": seconds} | {name: timed(job)[0] for name, job in jobs.items()}
+
+
+def interfaces(name, arguments, exact):
+    """`exact` is a further method of `solve` that applies. The direct one is left out if large."""
+    pc.compare(small := pc.load_problem("heat2d", cells=16), {"": pc.train(small, "apg", 99)}, 1)
+    pc.solve(pc.load_problem("cart"), "direct")
+    seconds, problem = timed(lambda: pc.load_problem(name, **arguments))
+    found = {"declare": seconds + timed(lambda: pc.simulate(problem))[0]}
+    env, size = pc.make_env(problem), sum(state.size for state in problem.states)
+    episode = player(problem, 1)
+    found |= {"simulate": fastest(lambda: pc.simulate(problem), 1), "reset": fastest(env.reset)}
+    found["step"] = (fastest(episode, 1) - found["reset"]) / problem.steps
+    jobs = {
+        "adjoint": lambda: pc.solve(problem, "adjoint"),
+        "direct": (lambda: pc.solve(problem, "direct")) if size * problem.steps < 30_000 else None,
+        "exact": (lambda: pc.solve(problem, exact)) if exact else None,
+        "train": lambda: pc.train(problem, "apg", 64 * problem.steps, 0),
+        "compare": lambda: pc.compare(problem, {"none": None}, 2),
+    }
+    return {"size": size} | found | {k: job and timed(job)[0] for k, job in jobs.items()}
 
 
 if __name__ == "__main__":
