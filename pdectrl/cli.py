@@ -113,6 +113,8 @@ def _pair(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value)
     except ValueError:
+        if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
+            return name, float(value)
         # A word needs no quotes, but Python's False must not pass as a text, which is true.
         if re.fullmatch(r"(?i)(?!(true|false|none|inf|nan)$)[a-z_/][\w./-]*", value):
             return name, value
@@ -213,9 +215,14 @@ def _write(thing: Any, path: Path) -> None:
 
 
 def _answer(thing: Any, paths: list[Path], **facts: Any) -> Answer:
-    # The result is saved first, in case an export fails.
-    for path in sorted(paths, key=lambda path: path.suffix not in _SAVED):
-        _write(thing, path)
+    refused = []
+    for path in paths:
+        try:
+            _write(thing, path)
+        except PdectrlError as error:  # One file that does not suit must not cost the others.
+            refused.append(f"{path} was not written. {error}")
+    if refused:
+        raise InputError(" ".join([*refused, *(f"{k}: {v}." for k, v in facts.items() if v != {})]))
     lines = [f"{name}: {value}" for name, value in facts.items() if value != {}]
     lines += [f"wrote {path}" for path in paths]
     return facts | {"files": list(map(str, paths))}, "\n".join(lines)

@@ -235,3 +235,20 @@ def test_a_full_disk_leaves_the_old_file_whole(name, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_names_that_clash_all_get_a_column(tmp_path):
+    problem = pc.load_problem("cart", steps=2)
+    x = problem["x"]
+    problem = problem.replace(sensors={"x": 2 * x}, constraints=[pc.Constraint("x", 3 * x, 0)])
+    pc.simulate(problem).export(tmp_path / "run.csv", {"x": 4 * x, "t": 5 * x})
+    row = next(csv.DictReader((tmp_path / "run.csv").read_text().splitlines()))
+    names = ["t", "x", "sensor x", "constraint x", "extra x", "extra t"]
+    assert [float(row[name]) for name in names] == pytest.approx(-0.9 * np.arange(6))
+
+
+def test_a_solved_run_with_noise_repeats():
+    problem = pc.load_problem("kuramoto_sivashinsky", cells=8, steps=3, horizon=1.0)
+    best = pc.solve(problem)
+    again = pc.simulate(problem, best, best.params, seed=best)
+    assert again["probes"] == pytest.approx(best["probes"], abs=1e-9)

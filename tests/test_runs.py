@@ -287,3 +287,19 @@ def test_bad_sweeps(tmp_path):
             pc.sweep(*arguments)
     with parallel_config(n_jobs=2), pytest.warns(UserWarning, match="stay in this process"):
         assert pc.sweep(lambda: lock, [{}])[0].value is lock
+
+
+def test_a_run_is_stale_when_a_neighbour_of_its_problem_file_changes(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "import numpy, pdectrl as pc, setting\n"
+        "steps = setting.STEPS + int(numpy.loadtxt('more.csv'))\n"
+        "problem = pc.load_problem('cart', steps=steps)\n"
+    )
+    found = []
+    for steps, more in ((2, 1), (2, 1), (20, 1), (20, 5)):
+        (tmp_path / "setting.py").write_text(f"STEPS = {steps}")
+        (tmp_path / "more.csv").write_text(str(more))
+        (run,) = pc.sweep(lambda p: pc.load_problem(p).steps, {"p": [path]}, tmp_path / "kept")
+        found.append((run.value, run.reused))
+    assert found == [(3, False), (3, True), (21, False), (25, False)]

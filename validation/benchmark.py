@@ -45,8 +45,8 @@ INTERFACES = [
     ("heat_sink", {"refinements": 1}, None),
     ("navier_stokes", {"cells": 5}, None),
     ("navier_stokes", {"cells": 14}, None),
-    ("wavelet_heat", {"level": 5}, "hum"),
-    ("wavelet_heat", {"level": 5, "dim": 2}, "hum"),
+    ("wavelet_heat", {"level": 5}, "riccati"),
+    ("wavelet_heat", {"level": 5, "dim": 2}, "riccati"),
 ]
 MESH_SIZES = {2: (0.0034, 0.001073), 3: (0.0313, 0.0142)}
 

@@ -46,11 +46,15 @@ def export(result: Result, path: Any, extra: Mapping[str, Any]) -> None:
     fixed = [p.name for p in problem.parameters if p.space]
     # For each name: its index in the result, and its expression.
     wanted = {name: (name, problem[name]) for name in moving + fixed}
-    for name, expression in (problem.sensors or {}).items():
-        wanted.setdefault(name, (name, expression))
-    for constraint in problem.constraints:
-        wanted.setdefault(constraint.name, (constraint.expr, constraint.expr))
-    wanted |= {str(k): (values.expression(e, f"{k!r}"),) * 2 for k, e in extra.items()}
+    others = [("sensor", *pair) for pair in (problem.sensors or {}).items()]
+    others += [("constraint", c.name, c.expr) for c in problem.constraints]
+    others += [("extra", str(k), values.expression(e, repr(k))) for k, e in extra.items()]
+    for kind, name, expression in others:
+        if wanted.get(name, (None, None))[1] != expression:
+            key = name if kind == "sensor" and name not in problem else expression
+            while name in wanted or name == "t":
+                name = f"{kind} {name}"
+            wanted[name] = key, expression
     default = finest(variable.space for variable in problem.variables.values())
     spaces = {name: natural_space(e, default) for name, (_, e) in wanted.items()}
     keys = {k: key for k, (key, _) in wanted.items() if (spaces[k] is None) == (suffix == ".csv")}

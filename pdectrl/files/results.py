@@ -22,6 +22,10 @@ _TABLES = ("values", "before", "controls", "instance", "noise")
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
+    if as_path(path).suffix.lower() in (".csv", ".xdmf"):
+        raise InputError(
+            f"save writes HDF5, so {path} would mislead. Use export, or the suffix .h5."
+        )
     writer, record = declaration.Writer(), result.record
     tables = {name: getattr(record, name) for name in _TABLES}
     description = {

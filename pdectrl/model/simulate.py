@@ -63,7 +63,9 @@ def _noise(model: Model, instances: Sequence[Instance], seed: Any) -> np.ndarray
         return noise
     names = [p.name for p in model.problem.parameters if p.each_step]
     met = seed.record.noise
-    if not met or list(met) != names or np.hstack([*met.values()]).shape != noise.shape[:2]:
+    if not met:
+        return None  # It was solved, with the noise at its value.
+    if list(met) != names or np.hstack([*met.values()]).shape != noise.shape[:2]:
         raise InputError(
             "The result given as `seed` met no noise like this problem's. Give a number."
         )
@@ -84,7 +86,7 @@ def run(
     # A policy with memory follows one instance at a time, and kept times need a common start.
     together = driver.batched and (keep is None or all("t" not in i for i in instances))
     batches = [slice(None)] if together else [slice(k, k + 1) for k in range(count)]
-    results = []
+    results: list[Any] = []
     with progress("simulate", model.problem.steps * len(batches), "step") as bar:
         for batch in batches:
             own = noise if noise is None else noise[..., batch]

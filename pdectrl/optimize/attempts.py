@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import StepError
+from pdectrl.model.model import Model
 from pdectrl.optimize.settings import Settings, carrying
 from pdectrl.optimize.sizes import Scales, Sizes, rounding, units
 from pdectrl.optimize.trajectory import Trajectory
@@ -16,6 +17,10 @@ from pdectrl.optimize.transcription import Transcription
 
 # A spring in place of a bound is this much stiffer than the cost.
 _STIFF = 1e9
+
+
+def has_few_controls(model: Model) -> bool:
+    return 2 * len(model.lower) < model.unknowns.stop
 
 
 class Attempts:
@@ -26,7 +31,7 @@ class Attempts:
         self.history: list[float] = []
         model = start.horizon.model
         self._wide = model.space is not None and model.space.mesh.dim > 1
-        self._few = 2 * len(model.lower) < model.unknowns.stop
+        self._few = has_few_controls(model)
         quadratic, constrained = start.horizon.is_quadratic, bool(model.problem.constraints)
         # Three shortcuts, which are dropped if they do not lead to a sound answer.
         self._lifted = self._wide and self._few and start.horizon.count > 1
@@ -45,8 +50,10 @@ class Attempts:
         unit, rows = units(program, sizes)
         origin = program.start + nudge * unit * np.random.default_rng(0).uniform(-1, 1, len(unit))
         stiffness = self._springs(program)
-        if self._sprung and self.history:  # The springs that were stretched start so again.
-            origin += 1e-12 * unit * ((origin >= program.upper) * 1.0 - (origin <= program.lower))
+        if self._sprung and np.ptp(start.x):  # What a guess has on a bound starts stretched.
+            near = 1e-5 * unit
+            origin = np.where(origin > program.upper - near, program.upper + near / 1e7, origin)
+            origin = np.where(origin < program.lower + near, program.lower - near / 1e7, origin)
         scales = Scales(origin, unit, rows, sizes.cost / program.size)
         options, duals = self._options(program, scales), np.zeros(len(rows))
         if multipliers is not None:

@@ -11,7 +11,7 @@ from pdectrl.errors import ConvergenceError, StepError
 from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.attempts import Attempts
+from pdectrl.optimize.attempts import Attempts, has_few_controls
 from pdectrl.optimize.derivatives import first_trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.settings import Guess, Settings, guess_of
@@ -97,26 +97,29 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
 
 
 def _from_fewer_steps(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Guess, Any]:
-    """A large nonlinear program does its first iterations on an eighth of the steps."""
+    """A large program does its first iterations on an eighth of the steps."""
     model, problem = horizon.model, horizon.model.problem
     large = problem.steps >= 32 and horizon.count * model.current.stop > 5000
-    interior = model.is_bounded or problem.constraints  # Such a method cannot use a good start.
+    # Springs gain from a good start, and so does Newton's method. An interior method does not.
+    gains = horizon.is_quadratic == model.is_bounded and not (
+        problem.constraints or model.simulator
+    )
+    gains &= not (model.is_bounded and has_few_controls(model))
     if (
-        not large
-        or interior
-        or horizon.is_quadratic
+        not (large and gains)
         or guess.states
-        or guess.x.any()
-        or model.simulator
+        or (guess.x != np.clip(0, horizon.lower, horizon.upper)).any()
     ):
         return guess, None
     with suppress(ConvergenceError, StepError):
         fewer = Horizon(model_of(problem.derived(_fewer)), horizon.episode.instances[0]).assembled()
-        rough = Settings(1e-3, min(50, settings.max_iterations))
+        rough = Settings(1e-8 if model.is_bounded else 1e-3, min(50, settings.max_iterations))
         found, coarse = _solve(fewer, guess_of(fewer, None), rough)
         later = _resampled(coarse[:, 1:], horizon.count, 0.5) * fewer.count / horizon.count
         moving, static = fewer.parts(guess_of(fewer, found).x)
         x = np.append(_resampled(moving, horizon.steps, 0.5), static)
+        if model.is_bounded:
+            return Guess(np.clip(x, horizon.lower, horizon.upper), {}), None
         return Guess(x, guess_of(horizon, found).states), np.hstack([coarse[:, :1], later])
     return guess, None
 

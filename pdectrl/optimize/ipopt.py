@@ -122,7 +122,7 @@ def run_ipopt(
         slopes[sprung] += springs * stretch(x)
         sides.append(np.sign(stretch(x)).astype(np.int8))
         changes = np.count_nonzero(np.diff(sides[-4:], axis=0), axis=1)
-        if len(changes) == 3 and changes[2] > 2 + changes[0] / 2 > 2:
+        if len(changes) == 3 and changes[2] > 2 + len(sprung) / 100 + changes[0] / 2:
             slopes[:] = np.nan  # The active set is not settling, and this stops IPOPT.
         return slopes
 

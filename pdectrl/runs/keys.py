@@ -6,6 +6,7 @@ import dataclasses
 import dis
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -57,7 +58,7 @@ def _plain(value: Any) -> str | bytes | None:
     """All that counts of a value with no parts."""
     if isinstance(value, str | Path):
         is_input = str(value).endswith(_INPUTS) and os.path.isfile(value)
-        return ascii(value).encode() + (Path(value).read_bytes() if is_input else b"")
+        return ascii(value).encode() + (_contents(Path(value), set()) if is_input else b"")
     if value is None or value is ... or type(value) in (bool, int, float, complex, bytes):
         return repr(value)
     if type(value) is np.ndarray and not value.dtype.hasobject:
@@ -70,6 +71,23 @@ def _plain(value: Any) -> str | bytes | None:
     if named and _is_library(value.__module__):
         return f"{value.__module__} {value.__qualname__} {_version(value.__module__)}"
     return None
+
+
+def _contents(path: Path, seen: set[Path]) -> bytes:
+    """A file's bytes. A problem's file also counts with the modules and inputs that it names."""
+    seen.add(path := path.resolve())
+    data = path.read_bytes()
+    if path.suffix != ".py":
+        return hashlib.sha256(data).digest()
+    text = data.decode(errors="replace")
+    named = [path.parent / word for word in re.findall(r"[\"']([^\"'\n]{1,200})[\"']", text)]
+    for top in re.findall(r"(?m)^\s*(?:from|import)\s+([\w, ]+)", text):
+        for word in re.findall(r"\w+", top):
+            named += [path.parent / f"{word}.py", *sorted((path.parent / word).rglob("*.py"))]
+    for other in named:
+        if other.suffix in _INPUTS and os.path.isfile(other) and other.resolve() not in seen:
+            data += _contents(other, seen)
+    return data
 
 
 def _parts(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Times each feature on a small and a large unstructured mesh.
 
-Prints a table in JSON: CPU seconds from declaration to answer, and on the large mesh the ratio to plain heat.
+Prints a table in JSON: CPU seconds, and on the large mesh the ratio to plain heat.
 """
 
 import json
