@@ -201,3 +201,38 @@ def test_a_start_that_is_already_at_a_cost_of_zero(method, level):
     form = diffusion(y) + (y**2 - level**2 - u) * y.test * dx
     problem = pc.Problem(form=form, running_cost=(y - level) ** 2 * dx + u**2, horizon=1, steps=7)
     assert pc.solve(problem, method).cost < 1e-20
+
+
+@pytest.mark.parametrize("stiffness", 10.0 ** np.arange(14))
+def test_newton_does_not_stop_on_a_stiff_kink(stiffness):
+    y = State("y", initial=2)
+    form = (Dt(y) + stiffness * pc.max_value(y - 1, 0) + y**3 + 4) * y.test
+    assert pc.simulate(pc.Problem(form=form, horizon=1, steps=1))["y"][1] == pytest.approx(
+        -1, 1e-11
+    )
+
+
+def test_a_system_that_turns_singular_later_is_named():
+    y, u = State("y", V), Control("u")
+    form = (dot(grad(y), grad(y.test)) + (u * y - 1) * y.test) * dx
+    with pytest.raises(pc.StepError, match="step 2.*singular"):
+        pc.simulate(pc.Problem(form=form, horizon=1, steps=3), {"u": [1, 0, 1]})
+
+
+def test_direct_returns_no_states_that_its_controls_do_not_lead_to():
+    W = pc.Lagrange(pc.interval(12))
+    s, a, b = Control("s", static=True), Control("a", W), Control("b", W, on="right")
+    y = State("y", W, initial=sin(pi * X) * (1 + s), dirichlet={"left": 0})
+    source = (y * y.dx(0) - a - pc.cos(t)) * y.test * dx - b * y.test * ds("right")
+    problem = pc.Problem(
+        form=diffusion(y, 0.1) + source,
+        running_cost=(y**2 + 0.1 * a**2 + 0.001 * Dt(a) ** 2 + t * y) * dx + b**2 * ds("right"),
+        final_cost=y**2 * dx + s**2,
+        horizon=1,
+        steps=7,
+    )
+    params = {"t": 0.3, "a": 0.2}
+    with pytest.raises(pc.ConvergenceError, match="not those that a simulation"):
+        pc.solve(problem, "direct", params)
+    best = pc.solve(finer := problem.replace(steps=28), "direct", params)
+    assert pc.simulate(finer, best, params).cost == pytest.approx(best.cost, rel=1e-8)

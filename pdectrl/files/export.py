@@ -45,7 +45,7 @@ def export(result: Result, path: Any, extra: Mapping[str, Any]) -> None:
     moving = [v.name for v in (*problem.states, *problem.controls)]
     fixed = [p.name for p in problem.parameters if p.space]
     # For each name: its index in the result, and its expression.
-    wanted = {name: (name, problem[name]) for name in moving + fixed}
+    wanted: dict[str, tuple[Any, Any]] = {name: (name, problem[name]) for name in moving + fixed}
     others = [("sensor", *pair) for pair in (problem.sensors or {}).items()]
     others += [("constraint", c.name, c.expr) for c in problem.constraints]
     others += [("extra", str(k), values.expression(e, repr(k))) for k, e in extra.items()]

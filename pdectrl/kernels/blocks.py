@@ -100,11 +100,11 @@ def step_blocks(
     """One step from `given` into `trace`, for a range of blocks. Gives whether it succeeded."""
     equations, short, running_cost, base, structure, factors, states, rows, lanes, linear = system
     size = rows[0]
-    count = len(given) + 2 * size + base.shape[1] + 3
+    count = len(given) + 2 * size + base.shape[1] + 4
     rest = machine.aligned(count * lanes).reshape(count, lanes)
     z, rest = rest[: len(given)], rest[len(given) :]
-    work, progress, cost = rest[:size], rest[size : size + 2], rest[size + 2 :][: len(costs)]
-    values = rest[size + 3 :]
+    work, progress, cost = rest[:size], rest[size : size + 3], rest[size + 3 :][: len(costs)]
+    values = rest[size + 4 :]
     for number in range(first, stop):
         own = factors[number % len(factors)] if len(factors) else values[size:]
         block = _Block(

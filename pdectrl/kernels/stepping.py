@@ -95,9 +95,9 @@ def update(
 
     `order` is that of the convergence: 2 for a fresh Jacobian, 1 for an old one, infinity for an
     exact step, and 0 for one that says nothing. `progress` has each member's status, and under it
-    the size of its last step.
+    the size and the rate of its last step.
     """
-    width, status, sizes = uint64(z.shape[1]), progress[0], progress[1]
+    width, status, sizes, rates = uint64(z.shape[1]), progress[0], progress[1], progress[2]
     work = np.empty((4, z.shape[1]))
     for k in range(width):
         work[0, k] = work[1, k] = work[2, k] = work[3, k] = 0.0
@@ -119,10 +119,12 @@ def update(
         if status[k] == RUNNING:
             size, known = work[3, k], sizes[k] > 0
             rate = size / sizes[k] if known else 1.0
-            sizes[k] = size
-            # The next step would be this one times the rate. A fresh Jacobian squares the rate,
-            # but a kink would not, so at most three digits are taken on trust.
-            error = size * min(rate, 1.0) * (min(max(10 * rate, 1e-3), 1.0) if order == 2 else 10.0)
+            # A rate is at best the square of the one before. A sudden drop may be a step that
+            # landed on the stiff side of a kink, and the next step will tell.
+            likely = min(max(rate, (rates[k] if known else 1.0) ** 2 / 10), 1.0)
+            sizes[k], rates[k] = size, rate
+            error = size * likely * (min(max(10 * likely, 1e-3), 1.0) if order == 2 else 10.0)
+            error = 100 * size if order == 2 and rate < 1e-9 else error
             if work[2, k] != 0:
                 status[k] = FAILED
             elif order > 2 or (order > 0 and error <= TOLERANCE):

@@ -136,7 +136,7 @@ class Newton:
 
     def _iterate(self, z: np.ndarray, limit: int, damped: bool) -> np.ndarray | None:
         """None if every member converged, else the status of each."""
-        self._progress, self._damped, self._cut_short = np.zeros((2, z.shape[1])), damped, False
+        self._progress, self._damped, self._cut_short = np.zeros((3, z.shape[1])), damped, False
         return None if iterate(self, z, limit) else self._progress[0]
 
     def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple[int, int, float]:
@@ -154,10 +154,10 @@ class Newton:
         if self._factors and serves and not damped and rate <= 0.15:
             return self._factors.solve(equations.function(z, self._matrix)), 1.0
         residual, jacobian = self._linearize(z)
-        if rate > 0.5 or self._cut_short:
+        if stalled := rate > 0.5 or self._cut_short:
             noise = self._at_rounding(z, residual, jacobian)
             status[(status == RUNNING) & noise] = DONE
-        if damped or not self._checked:
+        if damped or stalled or not self._checked:
             self._factors, self._checked = equations.inverse(jacobian), True
         else:
             self._factors = equations.solver.quick(jacobian)

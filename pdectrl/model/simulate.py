@@ -81,8 +81,8 @@ def run(
     tolerant: bool = False,
 ) -> list[Any]:
     driver, count = driver_of(controls), len(instances)
-    if model.is_tensor and (results := _by_modes(model, controls, instances, keep)):
-        return results
+    if model.is_tensor and (modal := _by_modes(model, controls, instances, keep)):
+        return modal
     # A policy with memory follows one instance at a time, and kept times need a common start.
     together = driver.batched and (keep is None or all("t" not in i for i in instances))
     batches = [slice(None)] if together else [slice(k, k + 1) for k in range(count)]

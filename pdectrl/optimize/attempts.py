@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from pdectrl.optimize.transcription import Transcription
 
 # A spring in place of a bound is this much stiffer than the cost.
 _STIFF = 1e9
+# A trajectory that amplifies disturbances more than this cannot be found by simulation.
+TAME = 1e4
 
 
 def has_few_controls(model: Model) -> bool:
@@ -67,7 +70,9 @@ class Attempts:
         if found.status == INTERRUPTED:
             raise carrying(KeyboardInterrupt(), self.reached.result(method="direct"))
         if found.converged and self._is_sound(sizes):
-            return True
+            if self._is_on_another_root(sizes):
+                self.outcome = replace(found, status="Another_Root")
+            return self.outcome.converged
         if not (self._lifted or self._bold or multipliers is not None):
             return False
         self._bold &= self._sprung
@@ -82,6 +87,24 @@ class Attempts:
             bounded = np.isfinite(program.lower) | np.isfinite(program.upper)
             self._sprung = bool((diagonal[bounded] > 0).all())
         return _STIFF * diagonal * bounded if self._sprung else np.zeros(program.size)
+
+    def _is_on_another_root(self, sizes: Sizes) -> bool:
+        """A long implicit step can have several solutions, and a simulation finds just one."""
+        if (reached := self.reached).horizon.model.is_linear:
+            return False
+        with suppress(StepError):
+            replayed, part = (
+                Trajectory(reached.horizon, reached.x),
+                max(1e-6, self._settings.tolerance),
+            )
+            # Either will do: a state that is zero, or a cost that is, agrees only to rounding.
+            drift = abs(replayed.unknowns - reached.unknowns)
+            if (drift <= 100 * part * sizes.rows[: len(drift)]).all() or all(
+                abs(a - b).sum() <= 100 * part * abs(a).sum()
+                for a, b in zip(replayed.values, reached.values, strict=True)
+            ):
+                return False
+        return reached.amplification < TAME  # Otherwise no simulation could follow it.
 
     def _is_sound(self, sizes: Sizes) -> bool:
         """Whether the controls lead to the states that came with them."""

@@ -11,7 +11,7 @@ from pdectrl.errors import ConvergenceError, StepError
 from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.attempts import Attempts, has_few_controls
+from pdectrl.optimize.attempts import TAME, Attempts, has_few_controls
 from pdectrl.optimize.derivatives import first_trajectory
 from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.settings import Guess, Settings, guess_of
@@ -25,8 +25,6 @@ from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
 
-# A trajectory that amplifies disturbances more than this is no place to start from.
-_TAME = 1e4
 _INFEASIBLE = (
     "no control meets the constraints and the equations. Loosen the constraints, widen the "
     "controls' bounds, or give a `guess` nearer a solution"
@@ -38,6 +36,8 @@ _REASONS = {
     "Restoration_Failed": _INFEASIBLE,
     "Not_Enough_Degrees_Of_Freedom": "there are more equality constraints than controls. Give them "
     "a tolerance, or make them a cost",
+    "Another_Root": "its states solve the steps, but are not those that a simulation of its "
+    "controls finds. Take more `steps` or `substeps`, or use method='adjoint'",
     "Diverging_Iterates": "the cost has no lower bound. Bound the controls, or charge for them",
     "Invalid_Number_Detected": "the form, the cost or a derivative is NaN or infinite. Give a "
     "`guess` that keeps roots, logarithms and divisions inside their domains",
@@ -86,6 +86,8 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
     reason = ""
     if not outcome.converged:
         reason = _REASONS.get(outcome.status, "give a `guess`, or try method='adjoint'")
+        if reason == _INFEASIBLE and not horizon.model.problem.constraints:
+            reason = "the states grow beyond what the controls can hold. Widen their bounds"
         reason = f"{reason} (IPOPT: {outcome.status})"
     elif name := _violated(reached, sizes):
         reason = (
@@ -140,7 +142,7 @@ def _start(horizon: Horizon, guess: Guess) -> tuple[Trajectory, Sizes]:
     model = horizon.model
     if not guess.states:
         with suppress(StepError):
-            if (start := first_trajectory(horizon, guess.x)).amplification < _TAME:
+            if (start := first_trajectory(horizon, guess.x)).amplification < TAME:
                 return start, expected_sizes(start)
     horizon.episode.restart(horizon.controls(guess.x)[:, :1])
     unknowns = np.repeat(horizon.episode.first[model.unknowns], horizon.count + 1, axis=1)
@@ -148,7 +150,7 @@ def _start(horizon: Horizon, guess: Guess) -> tuple[Trajectory, Sizes]:
         unknowns[model.layout.span(model.problem.variables[name]), 1:] = rows[:, 1:]
     start = Trajectory(horizon, guess.x, unknowns)
     with suppress(StepError):
-        if guess.states and start.amplification < _TAME:
+        if guess.states and start.amplification < TAME:
             return start, expected_sizes(start)
     return start, plain_sizes(start)
 

@@ -26,7 +26,9 @@ def plot_progress(runs: Mapping[str, Any], ax: Any = None, optimum: float | None
     for name, curve in zip(runs, points, strict=True):
         (entries[name],) = ax.plot(*np.transpose(curve), marker=".", label=plain(name))
     if optimum is not None:
-        entries["optimum"] = ax.axhline(optimum, color="0.3", linestyle=":")
+        entries["optimum"] = ax.axhline(
+            getattr(optimum, "cost", optimum), color="0.3", linestyle=":"
+        )
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.set_xlabel("training steps" if learned else "iteration")
     ax.set_ylabel("mean held-out cost" if learned else "cost")
