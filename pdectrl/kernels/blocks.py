@@ -9,7 +9,7 @@ from numba import uint64
 
 from pdectrl.kernels import linking, machine
 from pdectrl.kernels.jit import jit, part, with_compiled_methods
-from pdectrl.kernels.stepping import FULL_STEPS, hold, iterate
+from pdectrl.kernels.stepping import FAST, FULL_STEPS, hold, iterate
 
 # A sparse matrix with its data as [block, entry, member], then a program's four arrays.
 Assembly = tuple[np.ndarray, ...]
@@ -47,8 +47,7 @@ class _Block(NamedTuple):
     def direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
         step = self.values[: len(self.work)]
         starts, columns, strips, rows, order, given = self.structure
-        # The last factors serve while the convergence is this fast.
-        fresh = len(self.base) > 0 and not (count > 0 and self.is_linear or 0 < rate < 0.005)
+        fresh = len(self.base) > 0 and not (count > 0 and self.is_linear or 0 < rate < FAST)
         linking.clear(step)
         if fresh:
             linking.copy(self.factors, self.base, 0)

@@ -16,6 +16,8 @@ from pdectrl.kernels.jit import jit, part
 # The estimated error at which to stop, relative to each state's size.
 TOLERANCE = 1e-12
 FULL_STEPS = 25
+# While the steps shrink at this rate, even factors that are cheap to renew are used again.
+FAST = 0.005
 RUNNING, DONE, FAILED = 0, 1, 2
 
 

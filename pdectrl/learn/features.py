@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.linalg import block_diag
 
 from pdectrl.model.episode import Episode
@@ -12,7 +13,7 @@ from pdectrl.model.instances import draw, draw_noise
 from pdectrl.model.interface import action_map, interface_of
 from pdectrl.problem import Problem
 
-_EPISODES, _SAMPLES, _FEW = 96, 1536, 8
+_EPISODES, _SAMPLES, _FEW, _MANY = 96, 1536, 8, 800
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,11 @@ def _modes(deviations: np.ndarray, floor: np.ndarray, most: int, weakest: float)
         return np.diag(np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor))[
             :, :_FEW
         ]
-    _, strengths, modes = np.linalg.svd(deviations, full_matrices=False)
+    if min(deviations.shape) > _MANY:  # A sketch finds the few that are needed far faster.
+        _, found, columns = torch.svd_lowrank(torch.from_numpy(deviations), most + 10, 4)
+        strengths, modes = found.numpy(), columns.numpy().T
+    else:
+        _, strengths, modes = np.linalg.svd(deviations, full_matrices=False)
     kept = min(np.count_nonzero(strengths > weakest * strengths[0]), most)
     # Weak modes stay somewhat small, or their noise would drown the strong ones.
     return modes[:kept].T * np.sqrt(len(deviations) / (strengths[:kept] * strengths[0]))

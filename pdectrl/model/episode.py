@@ -87,7 +87,7 @@ class Episode:
         guess_integrals(model, self.given)
         fixed = self.given[model.noise]
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
-        self._static = model.static
+        self._static, self._misses = model.static, 0
         self._has_static, self._has_limits = bool(self._static.any()), bool(model.path.size)
         self._bind()
         if started:
@@ -180,13 +180,15 @@ class Episode:
         noise = z[:0] if self.noise is None else self.noise[self.steps]
         inputs = np.array(controls, float, order="C"), noise, self.timetable[first : first + count]
         self._cost = np.zeros((int(priced), z.shape[1]))
-        # An explicit scheme's first step is checked for stability.
-        if self._compiled and not (self._any_failed or (self._stability and first == 1)):
+        # Some systems always need a safeguard, as a state that stays zero does. An explicit
+        # scheme's first step is checked for stability.
+        careful = self._any_failed or self._misses > 1 or (self._stability and first == 1)
+        if not careful and self._compiled:
             self.trace = np.empty((count if traced else 1, *z.shape))
             if self._compiled(z, inputs, self.trace, self._cost):
-                self.z = self.trace[-1]
+                self.z, self._misses = self.trace[-1], 0
                 return self._cost.ravel()
-            self._cost[:] = 0.0
+            self._cost[:], self._misses = 0.0, self._misses + 1
         self.z, self.trace = z.copy(), np.empty((count * traced, *z.shape))
         hold(self, self.z, self.model.rows, inputs, 0)
         return self._cost.ravel()

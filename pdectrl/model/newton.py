@@ -11,7 +11,7 @@ from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
 from pdectrl.kernels.linear import WIDE, Inverse, SingularError, Solver, for_series
 from pdectrl.kernels.sparse import Matrices
-from pdectrl.kernels.stepping import DONE, FAILED, FULL_STEPS, RUNNING, iterate, update
+from pdectrl.kernels.stepping import DONE, FAILED, FAST, FULL_STEPS, RUNNING, iterate, update
 
 _DAMPED_STEPS, _HASTY_STEPS = 200, 8
 
@@ -150,7 +150,7 @@ class Newton:
             jacobian = Matrices(equations.derivative.pattern, self._base)
             self._factors = self._factors or for_series(equations.inverse(jacobian))
             return self._factors.solve(equations.function(z, self._matrix)), np.inf
-        serves = equations.reuses_factors or (count > 0 and equations.is_linear)
+        serves = equations.reuses_factors or (count > 0 and equations.is_linear) or 0 < rate < FAST
         if self._factors and serves and not damped and rate <= 0.15:
             return self._factors.solve(equations.function(z, self._matrix)), 1.0
         residual, jacobian = self._linearize(z)

@@ -33,11 +33,13 @@ class Attempts:
         self.reached, self._settings, self._on_step = start, settings, on_step
         self.history: list[float] = []
         model = start.horizon.model
-        self._wide = model.space is not None and model.space.mesh.dim > 1
-        self._few = has_few_controls(model)
+        dim, few = model.space.mesh.dim if model.space else 0, has_few_controls(model)
+        # Minimum degree (6) suits a block in space and time, and minimum fill (2) a strip. Few
+        # controls make MUMPS put off pivots, and nested dissection (5) mostly suffers less.
+        self._ordering = 5 if few and dim != 2 else 6 if dim > 1 else 2
         quadratic, constrained = start.horizon.is_quadratic, bool(model.problem.constraints)
         # Three shortcuts, which are dropped if they do not lead to a sound answer.
-        self._lifted = self._wide and self._few and start.horizon.count > 1
+        self._lifted = dim > 1 and few and start.horizon.count > 1
         self._sprung = quadratic and model.is_bounded and not constrained
         self._bold = quadratic and (model.is_bounded or constrained)
 
@@ -142,9 +144,7 @@ class Attempts:
             "mumps_scaling": 0,
             "mumps_permuting_scaling": 0,
             "min_refinement_steps": 0,
-            # Minimum degree suits a block in space and time, and minimum fill a strip. Where few
-            # controls make MUMPS put off pivots, nested dissection suffers the least from that.
-            "mumps_pivot_order": 6 if self._wide else 5 if self._few else 2,
+            "mumps_pivot_order": self._ordering,
             "jac_c_constant": constant[program.is_linear],
             "jac_d_constant": constant[program.is_linear],
             "hessian_constant": constant[program.horizon.is_quadratic],
