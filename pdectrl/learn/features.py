@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.linalg import block_diag
 
 from pdectrl.model.episode import Episode
@@ -74,6 +73,8 @@ def _modes(deviations: np.ndarray, floor: np.ndarray, most: int, weakest: float)
             :, :_FEW
         ]
     if min(deviations.shape) > _MANY:  # A sketch finds the few that are needed far faster.
+        import torch
+
         _, found, columns = torch.svd_lowrank(torch.from_numpy(deviations), most + 10, 4)
         strengths, modes = found.numpy(), columns.numpy().T
     else:
