@@ -70,7 +70,7 @@ def _assemble(
     assembly: Assembly, segments: np.ndarray, number: int, z: np.ndarray, out: np.ndarray
 ) -> None:
     starts, columns, data, _, code, integers, reals = assembly
-    linking.accumulate(starts, columns, columns[:0], data[number % len(data)], z, out, 1.0, False)
+    linking.accumulate(starts, columns, data[number % len(data)], z, out, 1.0, False)
     linking.run(segments, code, integers, reals, z, z, out)
 
 

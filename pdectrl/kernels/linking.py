@@ -42,9 +42,7 @@ def _linked(kernel: Any, spelled: str) -> Any:
 
 
 _A, _STARTS, _INDEX = "f8[:, ::1]", "u8[::1]", "u4[::1]"
-accumulate = _linked(
-    sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1)"
-)
+accumulate = _linked(sparse.accumulate, f"void({_STARTS}, {_INDEX}, {_A}, {_A}, {_A}, f8, b1)")
 run = _linked(machine.run, f"void(u8[:, ::1], u8[:, ::1], i4[::1], f8[::1], {_A}, {_A}, {_A})")
 factorize = _linked(lu.factorize_batch, f"void(u8[:, ::1], {_INDEX}, {_A})")
 solve = _linked(

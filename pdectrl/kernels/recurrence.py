@@ -111,5 +111,5 @@ def _sweep(
         for part in range(parts if count else 0):
             starts, columns, data = links[part]
             link = data[max(n, known) % len(data)]
-            linking.accumulate(starts, columns, columns[:0], link, x[known], x[n], -1.0, transpose)
+            linking.accumulate(starts, columns, link, x[known], x[n], -1.0, transpose)
         linking.solve(strips, rows, order, given, factors[n % len(factors)], x[n], work, transpose)

@@ -9,13 +9,10 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from numba import uint64
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from pdectrl.kernels.jit import jit
 
 Entries = tuple[np.ndarray, np.ndarray]
-# Up to this many rows of a batch stay in the cache in any order.
-_CACHED = 50_000
 
 
 class Pattern:
@@ -68,19 +65,6 @@ class Pattern:
 
         return agree(slice(0, None, 61)) and mirrors.min(initial=0) >= 0 and agree(slice(None))
 
-    @cached_property
-    def tour(self) -> np.ndarray:
-        """An order of the rows that keeps a product in the cache. It is empty if their own will."""
-        size = self.shape[0]
-        if size < _CACHED or self.shape[1] != size or not self.size:
-            return self.columns[:0]
-        graph = sp.csr_array((np.ones(self.size, bool), *self._indices), self.shape)
-        return reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.uint32)
-
-    @property
-    def _indices(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.columns.astype(np.int32), self.starts.astype(np.int32)
-
     def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The position of each entry, or -1."""
         rows, columns = np.broadcast_arrays(rows, columns)
@@ -102,8 +86,7 @@ class Matrices:
         pattern = self.pattern
         if out is None:
             out = np.zeros((pattern.shape[transpose], x.shape[1]))
-        tour = pattern.tour if x.shape[1] > 1 else pattern.columns[:0]
-        accumulate(pattern.starts, pattern.columns, tour, self.data, x, out, 1.0, transpose)
+        accumulate(pattern.starts, pattern.columns, self.data, x, out, 1.0, transpose)
         return out
 
     def __abs__(self) -> Matrices:
@@ -115,7 +98,9 @@ class Matrices:
 
     def scipy(self) -> sp.csr_array:
         """The first matrix."""
-        return sp.csr_array((self.data[:, 0].copy(), *self.pattern._indices), self.pattern.shape)
+        pattern = self.pattern
+        structure = pattern.columns.astype(np.int32), pattern.starts.astype(np.int32)
+        return sp.csr_array((self.data[:, 0].copy(), *structure), pattern.shape)
 
 
 def shared(columns: np.ndarray) -> np.ndarray:
@@ -128,7 +113,6 @@ def shared(columns: np.ndarray) -> np.ndarray:
 def accumulate(
     starts: np.ndarray,
     columns: np.ndarray,
-    tour: np.ndarray,
     data: np.ndarray,
     x: np.ndarray,
     out: np.ndarray,
@@ -138,8 +122,7 @@ def accumulate(
     """out += sign A x, row by row of A."""
     one, size, width = uint64(1), uint64(len(starts) - 1), uint64(x.shape[1])
     values, source, target = data.ravel(), x.ravel(), out.ravel()
-    for count in range(size):
-        i = uint64(tour[count]) if len(tour) else count
+    for i in range(size):
         entries = range(starts[i], starts[i + one])
         if width == 1 and transpose:
             factor = sign * source[i]

@@ -101,9 +101,9 @@ class Horizon:
         self.keeps_vectors = self.keeps_states and 3 * each * self.count <= min(_STATES, left / 8)
         self.keeps_vectors |= whole
         columns = max(_WINDOW // each, 8, 0 if self.keeps_states else math.isqrt(self.count) // 2)
-        count = 1 if whole else min(-(-self.count // max(columns, substeps)), self.steps)
-        cuts = [self.steps * k // count for k in range(count + 1)]
-        self.windows = [slice(a, b) for a, b in zip(cuts, cuts[1:], strict=False)]
+        # Whole vector registers make a product with a window much the faster.
+        length = self.steps if whole else max(columns // 8 * 8 // substeps, 1)
+        self.windows = [slice(a, min(a + length, self.steps)) for a in range(0, self.steps, length)]
 
     @property
     def is_quadratic(self) -> bool:
