@@ -31,6 +31,7 @@ from sympy import Lt as lt
 from sympy import Ne as ne
 from sympy import log as ln
 
+from pdectrl.assembly.projection import project
 from pdectrl.errors import (
     ConvergenceError,
     DeclarationError,
@@ -69,17 +70,17 @@ from pdectrl.forms.operators import (
 )
 from pdectrl.forms.simulator import Simulator
 from pdectrl.forms.symbols import Control, Data, Parameter, State, coarse
-from pdectrl.learn.files import load_policy
 from pdectrl.learn.iteration import policy_iteration
+from pdectrl.learn.policy import load_policy
 from pdectrl.learn.tabular import value_iteration
+from pdectrl.linear.controllability import controllability
+from pdectrl.linear.feedback import lqr
+from pdectrl.linear.linearize import linearize
 from pdectrl.loader import gallery, load_problem
-from pdectrl.model.result import Result
+from pdectrl.model.result import Result, load
 from pdectrl.model.simulate import simulate
 from pdectrl.model.steady import steady
-from pdectrl.optimize.controllability import controllability
-from pdectrl.optimize.feedback import lqr
 from pdectrl.optimize.identify import Experiment, identify
-from pdectrl.optimize.linearize import linearize
 from pdectrl.optimize.mpc import mpc
 from pdectrl.optimize.objective import objective, taylor_test
 from pdectrl.optimize.solve import solve
@@ -91,13 +92,12 @@ from pdectrl.spaces.wavelets import Wavelets
 
 if TYPE_CHECKING:
     from pdectrl.envs.make import make_env, make_vec_env
-    from pdectrl.files.results import load
     from pdectrl.learn.rollout import Rollout
     from pdectrl.learn.train import train
     from pdectrl.optimize.casadi_step import casadi_step
     from pdectrl.plots import animate, plot
-    from pdectrl.runs.sweep import sweep
-    from pdectrl.spaces.read import read_mesh
+    from pdectrl.spaces.readers.read import read_mesh
+    from pdectrl.sweeps.sweep import sweep
 
 __all__ = [
     "And", "Constraint", "Control", "ConvergenceError", "Data", "DeclarationError", "Dt",
@@ -109,9 +109,9 @@ __all__ = [
     "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify", "inner", "interval", "inv",
     "le", "linearize", "ln", "load", "load_policy", "load_problem", "lqr", "lt", "make_env",
     "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective", "outer",
-    "periodic", "pi", "plot", "policy_iteration", "read_mesh", "rectangle", "sign", "simulate",
-    "sin", "sinh", "skew", "solve", "sqrt", "steady", "sweep", "sym", "t", "tan", "tanh",
-    "taylor_test", "tr", "train", "transpose", "value_iteration",
+    "periodic", "pi", "plot", "policy_iteration", "project", "read_mesh", "rectangle", "sign",
+    "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady", "sweep", "sym",
+    "t", "tan", "tanh", "taylor_test", "tr", "train", "transpose", "value_iteration",
 ]  # fmt: skip
 
 # These bring in large libraries, so they are imported on first use.
@@ -120,11 +120,10 @@ _LAZY = {
     "make_vec_env": "envs.make",
     "Rollout": "learn.rollout",
     "train": "learn.train",
-    "read_mesh": "spaces.read",
-    "load": "files.results",
+    "read_mesh": "spaces.readers.read",
     "plot": "plots",
     "animate": "plots",
-    "sweep": "runs.sweep",
+    "sweep": "sweeps.sweep",
     "casadi_step": "optimize.casadi_step",
 }
 

@@ -11,9 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import InputError
 from pdectrl.model.instances import draw
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 from pdectrl.registry import gallery_files
 
 
@@ -50,7 +51,7 @@ def load_with_params(source: str, values: Mapping[str, Any]) -> tuple[Problem, d
     params = {k.removeprefix("params."): v for k, v in values.items() if k not in passed}
     for name in params.keys() - names:
         choices = names if f"params.{name}" in values else [*known, *names]
-        raise InputError(unknown(name, choices, "name to set"))
+        require_known([name], choices, "name to set")
     return problem, params
 
 
@@ -68,7 +69,7 @@ def _definition(source: str | Path) -> Iterator[Any]:
         return
     path = Path(source).expanduser().resolve()
     if path.suffix != ".py":
-        raise InputError(unknown(str(source), files, "problem") + " Or give a .py file's path.")
+        require_known([str(source)], files, "problem", hint=" Or give a .py file's path.")
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     with chdir(path.parent), _neighbours(path.parent):
@@ -102,8 +103,7 @@ def _parameters(found: Any) -> Mapping[str, inspect.Parameter]:
 def _declared(source: str | Path, found: Any, arguments: dict[str, Any]) -> Problem:
     known = _parameters(found)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
-        for name in arguments.keys() - known:
-            raise InputError(unknown(name, known, f"argument of {Path(source).stem}"))
+        require_known(arguments, known, f"argument of {Path(source).stem}")
     if callable(found):
         try:
             inspect.signature(found).bind(**arguments)

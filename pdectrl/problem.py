@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 import cloudpickle
 
-from pdectrl.errors import DeclarationError, InputError
+from pdectrl.arguments import count, require_known
+from pdectrl.errors import DeclarationError
 from pdectrl.forms import checks, values
 from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.latex import latex
@@ -64,13 +64,11 @@ class Problem:
 
     def replace(self, **changes: Any) -> Problem:
         """A copy with some arguments changed."""
-        for name in changes.keys() - self._arguments().keys():
-            raise DeclarationError(unknown(name, self._arguments(), "argument of Problem"))
+        require_known(changes, self._arguments(), "argument of Problem", DeclarationError)
         return dataclasses.replace(self, **changes)
 
     def __getitem__(self, name: str) -> Symbol:
-        if name not in self.variables:
-            raise InputError(unknown(name, self.variables, "state, control or parameter"))
+        require_known([name], self.variables, "state, control or parameter")
         return self.variables[name].symbol()
 
     def __contains__(self, name: str) -> bool:
@@ -206,11 +204,9 @@ class Problem:
             raise DeclarationError(f"`horizon` must be a positive number, not {self.horizon!r}.")
         object.__setattr__(self, "horizon", float(self.horizon))
         for name in ("steps", "substeps"):
-            if not isinstance(count := getattr(self, name), Integral) or count < 1:
-                raise DeclarationError(f"`{name}` must be a positive integer, not {count!r}.")
-            object.__setattr__(self, name, int(count))
-        if self.scheme not in SCHEMES:
-            raise DeclarationError(unknown(self.scheme, SCHEMES, "scheme"))
+            number = count(getattr(self, name), f"`{name}`", DeclarationError)
+            object.__setattr__(self, name, number)
+        require_known([self.scheme], SCHEMES, "scheme", DeclarationError)
         if self.continuing and (self.final_cost != 0 or any(c.final for c in self.constraints)):
             raise DeclarationError(
                 "A continuing problem has no end, so it takes no final cost or final constraint. "
@@ -225,8 +221,7 @@ class Problem:
             if other and not isinstance(other, StateVariable) and other.symbol() != sensor:
                 raise DeclarationError(f"Sensor {name!r} has another symbol's name. Rename it.")
         for instance in self.prior if isinstance(self.prior, tuple) else ():
-            for name in instance.keys() - {*self.variables, "t"}:
-                raise DeclarationError(unknown(name, self.variables, "name in the prior"))
+            require_known(instance, [*self.variables, "t"], "name in the prior", DeclarationError)
 
     def _check_expressions(self) -> None:
         for what, expression in self.expressions():
@@ -264,15 +259,6 @@ class Problem:
                         f"There is a state's gradient in {what}. Put a flux condition in the form, "
                         "as a term times ds."
                     )
-
-
-def unknown(name: Any, known: Iterable[str], kind: str) -> str:
-    """The message for a name that is not among those known."""
-    if not isinstance(name, str):
-        return f"Give the {kind} as text, such as {str(name)!r}, not as {type(name).__name__}."
-    close = difflib.get_close_matches(str(name), known := list(known), 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"Unknown {kind}: {name!r}.{hint} Use one of {known}."
 
 
 def _held_by(variable: Variable) -> Iterator[tuple[str, values.Expression]]:

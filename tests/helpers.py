@@ -5,6 +5,13 @@ import pytest
 
 import pdectrl as pc
 from pdectrl import Dt, dot, dx, grad
+from pdectrl.spaces.topology import number_sets, side_vertices
+
+
+def facets_in(mesh, group):
+    """As columns of scikit-fem's `mesh.grid.facets`."""
+    numbers = number_sets(side_vertices(mesh.cell, mesh.cell_nodes))
+    return np.sort(numbers[mesh.sides_in(group)])
 
 
 def diffusion(y, k=1.0):

@@ -8,7 +8,7 @@ from helpers import diffusion, rod
 
 import pdectrl as pc
 from pdectrl import Dt, dx
-from pdectrl.optimize import horizon, trajectory
+from pdectrl.trajectory import horizon, trajectory
 
 
 def smooth_control():

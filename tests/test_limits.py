@@ -4,7 +4,8 @@ import pytest
 
 import pdectrl as pc
 from pdectrl import Dt, memory
-from pdectrl.optimize import adjoint, direct
+from pdectrl.optimize import adjoint
+from pdectrl.optimize.direct import method as direct
 
 
 def heat(**arguments):

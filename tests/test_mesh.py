@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import skfem
+from helpers import facets_in
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -51,11 +52,11 @@ def test_generators_are_scikit_fems_at_any_scale(n, exponent, offset):
     ]:
         assert_array_equal(mesh.grid.p, grid.p)
         assert_array_equal(mesh.grid.t, grid.t)
-        assert_array_equal(mesh.facets_in(None), grid.boundary_facets())
+        assert_array_equal(facets_in(mesh, None), grid.boundary_facets())
         for axis in range(mesh.dim):
             for name, end in zip(names[axis], (lower[axis], upper[axis]), strict=True):
                 on_side = (grid.p[axis, grid.facets] == end).all(axis=0)
-                assert_array_equal(mesh.boundaries[name], np.flatnonzero(on_side))
+                assert_array_equal(facets_in(mesh, name), np.flatnonzero(on_side))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_missing_groups_are_explained():
     grid = skfem.MeshTri().with_subdomains({"all": np.array([0, 1]), "none": lambda x: x[0] > 2})
     mesh = as_mesh(grid.with_boundaries({"left": lambda x: x[0] == 0}))
     with pytest.raises(MeshError, match="no boundary 'lefft'.*'all', 'none'.*'left'"):
-        mesh.facets_in("lefft")
+        facets_in(mesh, "lefft")
     with pytest.raises(MeshError, match="'left' is a boundary, not a subdomain"):
         mesh.cells_in("left")
     with pytest.raises(MeshError, match="'none' is empty"):
@@ -141,7 +142,7 @@ def test_interface_normals_agree_and_survive_refinement(kind, tagged):
     cut = grid.facets_satisfying(lambda x: x[0] == 0.5)
     grid = grid.with_boundaries({"shell": shell, "cut": cut})
     mesh = as_mesh(grid.with_subdomains({"core": core}) if tagged else grid)
-    assert_array_equal(mesh.boundaries["shell"], shell)
+    assert_array_equal(facets_in(mesh, "shell"), shell)
     for fine in mesh, mesh.refined(2 if dim < 3 else 1):
         assert_allclose(integral(facet_patches(fine, "cut", 1), lambda p: p.normal[0]), 1)
         if tagged:
@@ -164,7 +165,7 @@ def test_refinement_keeps_curved_geometry(grid):
     fine = coarse.refined()
     assert (fine.order, fine.ncells) == (2, coarse.ncells * 2**coarse.dim)
     assert_allclose(*(integral(cell_patches(mesh, None, 3)) for mesh in (coarse, fine)), rtol=1e-13)
-    assert_array_equal(fine.facets_in(None), fine.grid.boundary_facets())
+    assert_array_equal(facets_in(fine, None), fine.grid.boundary_facets())
 
 
 def test_refined_tetrahedra_keep_their_shape():

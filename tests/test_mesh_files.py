@@ -8,13 +8,14 @@ import meshio
 import numpy as np
 import pytest
 import skfem
+from helpers import facets_in
 from numpy.testing import assert_allclose
 from skfem.io.meshio import to_meshio
 
 from pdectrl.errors import MeshError
 from pdectrl.spaces.mesh import rectangle
 from pdectrl.spaces.patches import cell_patches, facet_patches
-from pdectrl.spaces.read import read_mesh
+from pdectrl.spaces.readers.read import read_mesh
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = ROOT.parent / "shared" / "meshes"
@@ -114,7 +115,7 @@ def total(patches):
 
 def measures(mesh):
     subdomains = {key: total(cell_patches(mesh, key, 4)) for key in [None, *mesh.subdomains]}
-    return subdomains, {key: total(facet_patches(mesh, key, 4)) for key in mesh.boundaries}
+    return subdomains, {key: total(facet_patches(mesh, key, 4)) for key in mesh.sides}
 
 
 def read_text(path, text):
@@ -131,7 +132,7 @@ def square():
     """The points and triangles of the unit square, and the edges on its left side."""
     mesh = rectangle(2, 2)
     points = np.vstack([mesh.points, np.zeros(9)]).T
-    left = mesh.grid.facets[:, mesh.boundaries["left"]]
+    left = mesh.grid.facets[:, facets_in(mesh, "left")]
     return points, mesh.cell_nodes.T.astype(int), left.T.astype(int)
 
 
@@ -142,7 +143,7 @@ def test_gmsh_groups_overlap_and_share_numbers(tmp_path, text, newline):
     assert mesh.points.shape == (2, 4)
     assert measures(mesh) == ({None: 2, "lower": 1, 1: 1, 2: 1}, {"left side": 1, 1: 1, 7: 1})
     with pytest.raises(MeshError, match="points or edges are not read.*corner"):
-        mesh.facets_in("corner")
+        facets_in(mesh, "corner")
 
 
 def test_gmsh_binary_with_a_header_for_each_element(tmp_path):
@@ -171,7 +172,7 @@ def test_faults_of_gmsh_files_are_named(tmp_path):
         untagged.cells_in("lower")
     stray = read_text(path, GMSH_22.replace("7 1 40 10", "7 1 40 20"))
     with pytest.raises(MeshError, match=r"\[7\] are unusable"):
-        stray.facets_in(7)
+        facets_in(stray, 7)
     for text, cause in [
         (head + "$Elements\n1\n1 1 2 1 1 10 40\n$EndElements\n", "only 1D cells of a 2D"),
         (GMSH_22.replace("0 10 40 30", "0 10 41 30"), "nodes or cells that it does not define"),

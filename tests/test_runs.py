@@ -18,7 +18,7 @@ import pdectrl as pc
 from pdectrl.errors import RunError
 from pdectrl.model.episode import model_of
 from pdectrl.runs import spread
-from pdectrl.runs.keys import Digests
+from pdectrl.sweeps.keys import Digests
 
 ROD = rod()
 INSTANCES = [{"size": size, "k": 0.1 / size} for size in (0.5, 0.8, 1.1, 1.4)]

@@ -62,7 +62,7 @@ def integral(patches, integrand=lambda patch: 1):
 
 
 def gradients(space, patch):
-    table = [space.tabulate(patch.points, (j,)) for j in range(space.mesh.dim)]
+    table = [space.element.tabulate(patch.points, (j,)) for j in range(space.mesh.dim)]
     return np.einsum("jlq,jiqc->ilqc", table, patch.inverse)
 
 
@@ -126,7 +126,7 @@ def test_nodal_patches_sit_on_the_nodes(name):
     sides = facet_patches(space.mesh, None, space)
     assert_allclose(integral(sides), 2 * space.mesh.dim, rtol=1e-13)
     for side in sides:
-        assert_allclose(space.tabulate(side.points).max(axis=0), 1, rtol=1e-13)
+        assert_allclose(space.element.tabulate(side.points).max(axis=0), 1, rtol=1e-13)
 
 
 @pytest.mark.parametrize("name", ["quad", "hex", "tri2", "quad2", "tet2", "hex2"])
@@ -136,8 +136,10 @@ def test_curvature_makes_the_hessian_of_the_position_vanish(name):
     space, values = coordinate_field(mesh)
     (patch,) = cell_patches(mesh, None, 2)
     axes, x = range(mesh.dim), values[:, space.cell_nodes]
-    first = np.array([space.tabulate(patch.points, (a,)).T @ x for a in axes])
-    second = np.array([[space.tabulate(patch.points, (a, b)).T @ x for a in axes] for b in axes])
+    first = np.array([space.element.tabulate(patch.points, (a,)).T @ x for a in axes])
+    second = np.array(
+        [[space.element.tabulate(patch.points, (a, b)).T @ x for a in axes] for b in axes]
+    )
     straight = np.einsum("abmqc,aiqc,bkqc->mikqc", second, patch.inverse, patch.inverse)
     assert np.abs(straight).max() > 0.01
     assert_allclose(np.einsum("jmqc,jikqc->mikqc", first, patch.curvature), -straight, atol=1e-12)
@@ -232,12 +234,9 @@ def test_bad_spaces_are_refused(options):
 def test_nodes_of_groups():
     grid = skfem.MeshLine(np.arange(5.0)).with_subdomains({"a": [0], 1: [2, 3]})
     space = Lagrange(grid.with_boundaries({"b": np.array([4]), 1: np.array([0])}))
-    assert space.nodes_in("a").tolist() == [0, 1]
-    assert space.nodes_in("b").tolist() == [4]
-    with pytest.raises(MeshError, match=r"dx\(1\).*ds\(1\)"):
-        space.nodes_in(1)
+    assert space.nodes_on("b").tolist() == [4]
     with pytest.raises(MeshError, match="Subdomains: 'a', 1. Boundaries: 'b', 1"):
-        space.nodes_in("c")
+        space.nodes_on("c")
     with pytest.raises(DeclarationError, match="no nodes on a boundary"):
         Lagrange(grid, 0).nodes_on(None)
 

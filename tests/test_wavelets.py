@@ -71,7 +71,7 @@ def test_projection_keeps_what_is_in_the_space(dim):
     bubble = np.prod([x * (1 - x) for x in V.x])
     hidden = bubble * (pc.sin(sum(V.x)) ** 2 + pc.cos(sum(V.x)) ** 2)  # Not separable as written.
     for function in (bubble, hidden):
-        assert V.evaluate(V.project(function), points) == pytest.approx(
+        assert V.evaluate(pc.project(function, V), points) == pytest.approx(
             (points * (1 - points)).prod(axis=1)
         )
 
@@ -206,7 +206,7 @@ def test_mistakes():
 
 def test_data_over_time_and_a_free_control_in_two_dimensions():
     V = pc.Wavelets(3, 2)
-    shape, u = V.project(V.x[0] * V.x[1]), pc.Control("u", V)
+    shape, u = pc.project(V.x[0] * V.x[1], V), pc.Control("u", V)
     problem = heat(V, u, source=pc.Data([0 * shape, 3 * shape], V, times=[0, 1]))
     assert pc.simulate(problem).cost == pytest.approx(pc.simulate(problem, {}).cost)
     for each in (problem, heat(V, u, running_cost=0)):
@@ -218,5 +218,5 @@ def test_a_stationary_problem_needs_no_mesh():
     y, bubble = pc.State("y", V), np.prod([x * (1 - x) for x in V.x])
     source = sum(bubble.diff(x, 2) for x in V.x)
     problem = pc.Problem(form=(dot(grad(y), grad(y.test)) + source * y.test) * dx)
-    assert abs(pc.simulate(problem)["y"] - V.project(bubble)).max() < 1e-12
+    assert abs(pc.simulate(problem)["y"] - pc.project(bubble, V)).max() < 1e-12
     assert "built" not in vars(problem.mesh)

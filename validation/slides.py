@@ -41,11 +41,11 @@ def end_error(level, scheme=None):
     if scheme is None:
         mass = V.matrix(1, 0).toarray()
         rates, modes = scipy.linalg.eigh(float(NU) * V.matrix().toarray(), mass)
-        start, a, b = (modes.T @ mass @ V.project(f) for f in (y.initial, fading, steady))
+        start, a, b = (modes.T @ mass @ pc.project(f, V) for f in (y.initial, fading, steady))
         faded = np.exp(1 - rates) * np.expm1(np.minimum(rates - 1, 700)) / (rates - 1)
         faded = np.where(rates < 700, faded, 1 / (rates - 1))
         end = modes @ (np.exp(-rates) * start + faded * a - np.expm1(-rates) / rates * b)
-    fields = (ripple + rest, pc.Data(V.project(ripple + rest), V))
+    fields = (ripple + rest, pc.Data(pc.project(ripple + rest, V), V))
     return [np.sqrt(result[(pc.Data(end, V) - field) ** 2 * dx][0]) for field in fields]
 
 

@@ -1,19 +1,23 @@
-"""L² projection onto wavelets."""
+"""L² projections."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from scipy.sparse.linalg import splu
+import scipy.sparse as sp
+from scipy.sparse.linalg import cg, splu
 
 from pdectrl.assembly.clock import MOMENT
 from pdectrl.assembly.evaluator import Evaluator
-from pdectrl.assembly.layout import Layout
+from pdectrl.assembly.function import Function
+from pdectrl.assembly.layout import Layout, stored_dofs
 from pdectrl.assembly.tensor import TensorFunction
+from pdectrl.assembly.terms import Term
 from pdectrl.errors import InputError
 from pdectrl.forms import checks, values
-from pdectrl.forms.leaves import variables_in
+from pdectrl.forms.leaves import Variable, variables_in
+from pdectrl.forms.measures import Measure, dx
 from pdectrl.forms.symbols import DataVariable
 from pdectrl.kernels.kronecker import along_axes
 from pdectrl.spaces import splines
@@ -46,8 +50,11 @@ def solve_mass(space: Wavelets, columns: np.ndarray) -> np.ndarray:
     return along_axes([inverse] * space.dim, by_node).reshape(columns.shape)
 
 
-def project(function: Any, space: Wavelets) -> np.ndarray:
-    value = values.expression(function, "the function to project")
+def project(expression: Any, space: Space) -> np.ndarray:
+    """The numbers in `space` of the L² projection of an expression in position and `Data`."""
+    if not isinstance(space, Space):
+        raise InputError(f"project takes an expression and then a space, not {space!r:.80}.")
+    value = values.expression(expression, "the function to project")
     checks.check_expression(value, "the function to project", space.mesh)
     if any(v.changes or not isinstance(v, DataVariable) for v in variables_in(value)):
         raise InputError("Only x and Data without times may stand in a function to project.")
@@ -56,4 +63,19 @@ def project(function: Any, space: Wavelets) -> np.ndarray:
     layout = Layout()
     for key in MOMENT:
         layout.add(*key)
-    return Projector(value, space, layout, space)(np.ones((layout.size, 1)))[:, 0]
+    z = np.ones((layout.size, 1))
+    if isinstance(space, Wavelets):
+        return Projector(value, space, layout, space)(z)[:, 0]
+    loads = Evaluator([(value, space)], layout, space)(z)[:, 0]
+    mass = mass_matrix(Variable("field", space, space.shape), dx)
+    return cg(mass, loads, rtol=1e-14, M=sp.diags_array(1 / mass.diagonal()))[0]
+
+
+def mass_matrix(field: Variable, measure: Measure, mesh: Any = None) -> sp.csr_array:
+    """On the numbers that are stored of a field. `mesh` may be finer than its own."""
+    inputs, outputs = Layout(), Layout()
+    inputs.add(field, "", stored_dofs(field))
+    outputs.add(field, "test", stored_dofs(field))
+    terms = [Term(leaf * leaf.as_role("test"), measure) for leaf in field.leaves()]
+    function = Function(terms, inputs, outputs, mesh or cast(Space, field.space).mesh)
+    return function.matrix(np.ones((inputs.size, 1))).scipy()

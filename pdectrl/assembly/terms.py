@@ -179,7 +179,7 @@ def _means_at_nodes(domain: Nodes, mesh: Mesh, spaces: list[Space]) -> list[Weig
     found: list[Weighted] = []
     for local, nodes in enumerate(table):
         if (wanted := np.isin(nodes, domain.nodes)).any():
-            point = space.reference_nodes[:, [local]]
+            point = space.element.nodes[:, [local]]
             patch = Patch(mesh, cells[wanted], point, np.ones(1), pointwise=True)
             parts = patches.by_kind(patch, spaces)
             found += [(p, 1 / count[None, space.cell_nodes[local, p.cells]]) for p in parts]

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from pdectrl.errors import InputError
+from pdectrl.arguments import require_known
+from pdectrl.errors import InputError, StepError
 from pdectrl.model.episode import Episode
-from pdectrl.model.instances import Instance, as_list, draw, draw_noise
+from pdectrl.model.instances import Instance, as_list, draw, is_list
 from pdectrl.model.interface import interface_of
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 # Observations are unbounded, but Gymnasium's checker asks for finite limits.
 _LARGE = float(np.finfo(np.float32).max)
@@ -23,11 +25,14 @@ class ResetNeeded(InputError, gymnasium.error.ResetNeeded):
 
 
 class Core:
+    """A member whose step fails stands still to the episode's end. If all fail, StepError is
+    raised, unless the core is `tolerant`, as for the package's own learners."""
+
     def __init__(
         self, problem: Problem, count: int, tolerant: bool = False, render_mode: str | None = None
     ) -> None:
-        if render_mode not in (None, *METADATA["render_modes"]):
-            raise InputError(unknown(render_mode, METADATA["render_modes"], "render mode"))
+        if render_mode is not None:
+            require_known([render_mode], METADATA["render_modes"], "render mode")
         self._tolerant = tolerant
         self._camera: Any = None
         self.interface, self.count = interface_of(problem), count
@@ -47,16 +52,17 @@ class Core:
             instances = list(draw(self.problem, rng, self.count))
         else:
             instances = as_list(params)
-            instances *= 1 if isinstance(params, list | tuple) else self.count
+            instances *= 1 if is_list(params) else self.count
         if len(instances) != self.count:
             raise InputError(
                 f"Got {len(instances)} instances for {self.count} environment(s). Give one for "
                 "all, or one for each."
             )
-        model = self.interface.model
-        self.episode = Episode(
-            model, instances, draw_noise(model, instances, rng), tolerant=self._tolerant
-        )
+        model, patient = self.interface.model, not self._tolerant
+        self.episode, self._cost = None, np.zeros(self.count)
+        episode = Episode(model, instances, rng, tolerant=True, patient=patient)
+        self._check(episode)
+        self.episode = episode
         return self.interface.vectors(self.episode)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, bool, bool]:
@@ -66,9 +72,22 @@ class Core:
             raise ResetNeeded("No episode is running. Call reset() before step().")
         controls, self.episode = self.interface.controls(actions, self.count), None
         cost = episode.step(controls)
-        self.episode = episode  # A step that fails ends the episode.
+        if episode.reasons:
+            self._check(episode)
+            # Diverging must never pay, and an infinite cost would spoil the others' gradient.
+            worst = abs(cost[~episode.failed]).max(initial=0.0)
+            cost = np.where(episode.failed, np.maximum(self._cost, 2 * worst), cost)
+        self.episode, self._cost = episode, cost
         done, endless = episode.done, self.problem.continuing
         return self.interface.vectors(episode), -cost, done and not endless, done and endless
+
+    def _check(self, episode: Episode) -> None:
+        if episode.reasons and not self._tolerant:
+            if episode.failed.all():
+                raise StepError(next(iter(episode.reasons.values())))
+            warnings.warn(
+                "An instance failed, and stands still. See info['failure'].", stacklevel=4
+            )
 
     def frames(self) -> list[np.ndarray]:
         """A picture of each member, as [row, column, RGB] bytes."""
@@ -89,10 +108,14 @@ class Core:
         return {"params": dict(self.episode.instances[member])}
 
     def step_info(self, member: int) -> dict[str, Any]:
-        """By how much the last step exceeded each constraint."""
-        if not self.problem.constraints:
-            return {}
-        return {"violations": {k: float(v[member]) for k, v in self.violations().items()}}
+        """By how much the last step exceeded each constraint, and why the member failed."""
+        assert self.episode is not None
+        info: dict[str, Any] = {}
+        if self.problem.constraints:
+            info["violations"] = {k: float(v[member]) for k, v in self.violations().items()}
+        if member in self.episode.reasons:
+            info["failure"] = self.episode.reasons[member]
+        return info
 
     def violations(self) -> dict[str, np.ndarray]:
         assert self.episode is not None

@@ -74,11 +74,12 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             seen, info = self.reset()
             return seen, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), info
         seen, rewards, terminated, truncated = core.step(actions)
-        info = (
-            self._info(violations=self._info(**core.violations()))
-            if self.problem.constraints
-            else {}
-        )
+        info = {}
+        if self.problem.constraints:
+            info = self._info(violations=self._info(**core.violations()))
+        if core.episode and (reasons := core.episode.reasons):
+            info["failure"] = np.array([reasons.get(k) for k in range(count)])
+            info["_failure"] = core.episode.failed.copy()
         return seen, rewards, np.full(count, terminated), np.full(count, truncated), info
 
     def render(self) -> Any:

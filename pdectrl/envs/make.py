@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
+from pdectrl.arguments import count, require_known
 from pdectrl.envs.gym import Env, VectorEnv
-from pdectrl.errors import InputError
 from pdectrl.loader import load_problem
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 
 def make_env(problem: Problem, render_mode: str | None = None) -> Env:
@@ -20,15 +19,13 @@ def make_vec_env(
     problem: Problem, n: int, api: str = "gymnasium", render_mode: str | None = None
 ) -> Any:
     """`n` instances that step as one batch: Gymnasium's `VectorEnv`, or SB3's with `api="sb3"`."""
-    if not isinstance(n, Integral) or n < 1:
-        raise InputError(f"The number of environments must be a positive integer, not {n!r}.")
-    if api == "sb3":
-        from pdectrl.envs.sb3 import VecEnv
+    n = count(n, "The number of environments")
+    require_known([api], ["gymnasium", "sb3"], "api")
+    if api == "gymnasium":
+        return VectorEnv(problem, n, render_mode)
+    from pdectrl.envs.sb3 import VecEnv
 
-        return VecEnv(problem, int(n), render_mode=render_mode)
-    if api != "gymnasium":
-        raise InputError(unknown(api, ["gymnasium", "sb3"], "api"))
-    return VectorEnv(problem, int(n), render_mode)
+    return VecEnv(problem, n, render_mode=render_mode)
 
 
 def gallery_env(source: str, render_mode: str | None = None, **arguments: Any) -> Env:

@@ -196,7 +196,9 @@ _READERS: dict[str, Callable[..., Any]] = {
 def read(records: list[list], array: Callable[[int], np.ndarray]) -> list[Any]:
     """The value of each record."""
     made: list[Any] = []
+    elements = {k.__name__: lambda named, k=k: k(**named) for k in Lagrange.__subclasses__()}
+    readers: dict[str, Callable] = elements | _READERS | {"array": array}
     for kind, *arguments in records:
         given = [made[a["record"]] if isinstance(a, dict) else a for a in arguments]
-        made.append((array if kind == "array" else _READERS[kind])(*given))
+        made.append(readers[kind](*given))
     return made

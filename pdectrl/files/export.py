@@ -21,7 +21,6 @@ from pdectrl.errors import InputError
 from pdectrl.files.hdf5 import writing
 from pdectrl.forms import values
 from pdectrl.forms.symbols import ControlVariable
-from pdectrl.model.result import Result
 from pdectrl.spaces.elements import Cell
 from pdectrl.spaces.sampling import Sampling
 from pdectrl.spaces.space import Space
@@ -36,7 +35,7 @@ _CELLS = {
 _HEAVY = re.compile(r"[\w-]*\.[0-9a-f]{8}\.h5", re.ASCII)
 
 
-def export(result: Result, path: Any, extra: Mapping[str, Any]) -> None:
+def export(result: Any, path: Any, extra: Mapping[str, Any]) -> None:
     path, problem = as_path(path), result.problem
     if (suffix := path.suffix.lower()) not in (".xdmf", ".csv"):
         raise InputError(f"Cannot export to {path}. Use .xdmf for fields, or .csv for numbers.")
@@ -70,7 +69,7 @@ def export(result: Result, path: Any, extra: Mapping[str, Any]) -> None:
         _write_xdmf(path, result, {name: (key, spaces[name]) for name, key in keys.items()})
 
 
-def _rows(result: Result, key: Any) -> np.ndarray:
+def _rows(result: Any, key: Any) -> np.ndarray:
     """One for each time. What belongs to a step stands at its end, so the start may lack one."""
     rows, kept = result[key], result.record.kept
     every = isinstance(key, str) and isinstance(result.problem.variables.get(key), ControlVariable)
@@ -78,7 +77,7 @@ def _rows(result: Result, key: Any) -> np.ndarray:
     return rows.reshape(len(rows), int(np.prod(rows.shape[1:])))
 
 
-def _write_csv(path: Path, result: Result, keys: dict[str, Any]) -> None:
+def _write_csv(path: Path, result: Any, keys: dict[str, Any]) -> None:
     columns = [["t", *result.times.tolist()]]
     for name, key in keys.items():
         rows = _rows(result, key)
@@ -91,7 +90,7 @@ def _write_csv(path: Path, result: Result, keys: dict[str, Any]) -> None:
         csv.writer(file).writerows(zip(*columns, strict=True))
 
 
-def _write_xdmf(path: Path, result: Result, fields: dict[str, tuple[Any, Any]]) -> None:
+def _write_xdmf(path: Path, result: Any, fields: dict[str, tuple[Any, Any]]) -> None:
     """The numbers go to a new file beside it, so the old pair is whole until the last rename."""
     stem = re.sub(r"[^\w-]", "_", path.stem[:64], flags=re.ASCII)  # XDMF cannot quote a name.
     heavy, outdated = path.with_name(f"{stem}.{uuid.uuid4().hex[:8]}.h5"), _heavy_files(path)
@@ -127,7 +126,7 @@ def _heavy_files(path: Path) -> set[str]:
 
 
 def _series(
-    result: Result, fields: dict[str, tuple[Any, Space]], file: h5py.File, source: str
+    result: Any, fields: dict[str, tuple[Any, Space]], file: h5py.File, source: str
 ) -> ElementTree.Element:
     def stored(array: np.ndarray) -> ElementTree.Element:
         dataset = file.create_dataset(str(len(file)), data=array)

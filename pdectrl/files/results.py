@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -15,13 +16,12 @@ from pdectrl.errors import InputError, PdectrlError, SizeError
 from pdectrl.files import declaration
 from pdectrl.files.hdf5 import writing
 from pdectrl.memory import require_memory
-from pdectrl.model.result import Record, Result
 
 _FORMAT, _VERSION = "pdectrl result", 1
 _TABLES = ("values", "before", "controls", "instance", "noise")
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
+def write(result: Any, path: str | os.PathLike[str]) -> None:
     if as_path(path).suffix.lower() in (".csv", ".xdmf"):
         raise InputError(
             f"save writes HDF5, so {path} would mislead. Use export, or the suffix .h5."
@@ -47,8 +47,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
             file.create_dataset(key, data=array, **checked)
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """The result that `result.save` wrote, with its problem. Loading runs no code."""
+def read(path: str | os.PathLike[str], make: Callable[..., Any]) -> Any:
+    """What `make` gives for the result's fields, with those of its record as a dict."""
     try:
         raw = as_path(path).open("rb")
     except OSError as error:
@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str]) -> Result:
             with h5py.File(raw, "r") as file:
                 if refusal := _refusal(dict(file.attrs)):
                     raise InputError(f"{path} {refusal}")
-                return _read(file)
+                return make(**_fields(file))
         except (SizeError, MemoryError):
             raise
         except Exception as error:  # A damaged file makes readers raise anything at all.
@@ -79,7 +79,7 @@ def _refusal(attributes: dict[str, Any]) -> str:
     return ""
 
 
-def _read(file: h5py.File) -> Result:
+def _fields(file: h5py.File) -> dict[str, Any]:
     def array(key: str) -> np.ndarray:
         dataset = file[key]
         if dataset.external or dataset.is_virtual or dataset.file != file:
@@ -91,9 +91,13 @@ def _read(file: h5py.File) -> Result:
     made = declaration.read(description["records"], lambda number: array(f"arrays/{int(number)}"))
     problem, report = made[description["problem"]["record"]], description["report"]
     tables = {t: {k: array(_key(t, k)) for k in description["names"][t]} for t in _TABLES}
-    record = Record(array("kept"), description["start"], **tables)
-    report["history"] = tuple(report["history"])
-    return Result(problem, float(file.attrs["cost"]), description["violations"], record, **report)
+    return report | {
+        "problem": problem,
+        "cost": float(file.attrs["cost"]),
+        "violations": description["violations"],
+        "history": tuple(report["history"]),
+        "record": {"kept": array("kept"), "start": description["start"], **tables},
+    }
 
 
 def _key(table: str, name: str) -> str:

@@ -82,13 +82,16 @@ def _implicit_where_linear(expression: sympy.Expr, step: Step) -> sympy.Expr:
 
 @dataclass(frozen=True)
 class Scheme:
+    """If it takes linear terms `explicit`ly, each step's stability is checked."""
+
     equation: Callable[[sympy.Expr, Step], sympy.Expr]
     cost: Callable[[sympy.Expr, Step], sympy.Expr]
+    explicit: bool = False
 
 
 SCHEMES = {
     "implicit_euler": Scheme(equation=_implicit, cost=_implicit),
     "crank_nicolson": Scheme(equation=_trapezoid, cost=_trapezoid),
-    "explicit_euler": Scheme(equation=_explicit, cost=_explicit),
+    "explicit_euler": Scheme(equation=_explicit, cost=_explicit, explicit=True),
     "imex": Scheme(equation=_implicit_where_linear, cost=_implicit),
 }

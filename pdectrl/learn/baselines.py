@@ -14,13 +14,13 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
+from pdectrl.arguments import require_known
 from pdectrl.envs.sb3 import VecEnv
 from pdectrl.errors import InputError
 from pdectrl.learn.actor import CLIP, Actor, History
 from pdectrl.learn.cloning import first_actor
 from pdectrl.learn.rules import Network
 from pdectrl.learn.session import Session
-from pdectrl.problem import unknown
 
 _ROLLOUT, _BATCHES = 6400, 8
 
@@ -97,8 +97,7 @@ def train_sac(session: Session, **options: Any) -> None:
 def _split_off(algorithm: type, options: dict[str, Any]) -> dict[str, Any]:
     own = ("n_envs", "callback", "logger")
     known = {*inspect.signature(algorithm).parameters, *own} - {"policy", "env", "seed"}
-    for name in options.keys() - known:
-        raise InputError(unknown(name, sorted(known), f"option of {algorithm.__name__}"))
+    require_known(options, sorted(known), f"option of {algorithm.__name__}")
     return {name: options.pop(name) for name in own if name in options}
 
 

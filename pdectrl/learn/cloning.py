@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,9 +15,7 @@ from pdectrl.learn.rules import Network
 from pdectrl.learn.session import Session
 from pdectrl.model.drivers import Driver, driver_of
 from pdectrl.model.episode import Episode
-from pdectrl.model.instances import Instance, draw, draw_noise
 from pdectrl.model.interface import interface_of
-from pdectrl.problem import Problem
 
 
 def optimizer_of(
@@ -35,23 +34,19 @@ def optimizer_of(
 
 
 def record(
-    problem: Problem,
-    instances: list[Instance],
-    driver: Driver,
-    history: int,
-    rng: np.random.Generator,
+    episode: Episode, driver: Driver, history: int, steps: int | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """What a driver sees and does, as [step, instance, ...]."""
-    interface = interface_of(problem)
-    episode = Episode(
-        interface.model, instances, draw_noise(interface.model, instances, rng), tolerant=True
-    )
+    """What a driver sees and does for some steps, by default all, as [step, instance, ...]."""
+    interface = interface_of(episode.model.problem)
     memory, seen, actions = History(history), [], []
-    while not episode.done:
+
+    def watched(episode: Episode) -> np.ndarray:
         seen.append(memory.push(interface.vectors(episode)))
         controls = driver(episode)
         actions.append(torch.from_numpy(interface.actions(controls)))
-        episode.step(controls)
+        return controls
+
+    list(islice(episode.run(watched), steps))
     return torch.stack(seen), torch.stack(actions)
 
 
@@ -86,9 +81,8 @@ def first_actor(session: Session, detailed: bool) -> Actor:
     if start is not None:
         driver = driver_of(start)
         count = 256 if driver.batched else int(np.clip(2000 // problem.steps, 8, 128))
-        instances: list[Instance] = list(draw(problem, session.rng, count))
-        batches = [instances] if driver.batched else [[instance] for instance in instances]
-        runs = [record(problem, batch, driver, session.history, session.rng) for batch in batches]
+        sizes = [count] if driver.batched else [1] * count
+        runs = [record(session.episode(size), driver, session.history) for size in sizes]
         seen, actions = (torch.cat(part, dim=1).flatten(0, 1) for part in zip(*runs, strict=True))
         fit(actor, seen, actions, 3000, 5e-3)
     return actor

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
+from pdectrl.errors import StepError
 from pdectrl.model.episode import Episode
-from pdectrl.model.instances import draw, draw_noise
+from pdectrl.model.instances import draw
 from pdectrl.model.interface import action_map, interface_of
 from pdectrl.problem import Problem
 
@@ -27,13 +28,18 @@ class Pilot:
 def fly_pilot(problem: Problem, rng: np.random.Generator) -> Pilot:
     interface, basis = interface_of(problem), action_basis(problem, 12)
     model, instances = interface.model, draw(problem, rng, _EPISODES)
-    episode = Episode(model, instances, draw_noise(model, instances, rng), tolerant=True)
+    episode = Episode(model, instances, rng, tolerant=True)
     samples, stride = [interface.vectors(episode)], max(problem.steps * _EPISODES // _SAMPLES, 1)
     drift, costs = rng.normal(0, 0.25, (len(basis), _EPISODES)), np.zeros(_EPISODES)
     rows: dict[str, list] = {}
-    while not episode.done:
-        actions = basis.T @ (drift + rng.normal(0, 0.25, drift.shape))
-        costs += episode.step(action_map(actions.T, *interface.ranges))
+
+    def wander(_: Episode) -> np.ndarray:
+        return action_map((drift + rng.normal(0, 0.25, drift.shape)).T @ basis, *interface.ranges)
+
+    for part in episode.run(wander):
+        if episode.steps == 1 and episode.failed.all():
+            raise StepError(f"Every episode fails at once. {episode.reasons[0]}")
+        costs += part
         if episode.steps % stride == 0:
             samples.append(interface.vectors(episode)[~episode.failed])
         for limits, function in (

@@ -16,6 +16,7 @@ from pdectrl.learn.rules import RULES
 from pdectrl.learn.signature import Entry, Signature
 
 _FORMAT, _VERSION = "pdectrl policy", 1
+_DAMAGE = ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
 
 
 def write_policy(policy: Any, path: Path) -> None:
@@ -41,12 +42,10 @@ def write_policy(policy: Any, path: Path) -> None:
         np.savez_compressed(file, **entries)
 
 
-def load_policy(path: str | Path) -> Any:
-    """The policy that `policy.save` wrote. Loading runs no code."""
-    from pdectrl.learn.policy import Policy
-
+def read_policy(path: Path) -> tuple:
+    """Its fields, in order."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with path.open("rb") as file:
             entries = dict(np.load(file, allow_pickle=False))
         description = json.loads(str(entries["description"]))
         if description["format"] != _FORMAT:
@@ -61,22 +60,12 @@ def load_policy(path: str | Path) -> Any:
         arrays = {k.removeprefix("rule "): v for k, v in entries.items() if k.startswith("rule ")}
         curve = [tuple(point) for point in description["curve"]]
         rule = RULES[kind].restored(structure, arrays)
-        return Policy(
-            signature, rule, description["algorithm"], curve, description["training_seconds"]
-        )
+        return signature, rule, description["algorithm"], curve, description["training_seconds"]
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror or error}. Check the path."
         ) from None
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+    except _DAMAGE:
         raise InputError(f"{path} is damaged, or is not a file that policy.save wrote.") from None
 
 

@@ -10,14 +10,13 @@ import numpy as np
 import torch
 
 from pdectrl.errors import ConvergenceError, InputError, StepError
-from pdectrl.learn.actor import History
 from pdectrl.learn.cloning import first_actor, fit, record
 from pdectrl.learn.policy import Policy
 from pdectrl.learn.rules import Network
 from pdectrl.learn.session import Session
 from pdectrl.model.drivers import Schedule, driver_of
 from pdectrl.model.episode import Episode, model_of
-from pdectrl.model.instances import Instance, draw, draw_noise
+from pdectrl.model.instances import Instance
 from pdectrl.model.interface import interface_of
 from pdectrl.model.result import Result
 from pdectrl.optimize.solve import solve
@@ -99,12 +98,8 @@ def _starts(session: Session, policy: Policy, tails: dict, count: int, later: bo
     if first not in tails:
         left = problem.steps - (0 if problem.continuing else first)
         tails[first] = problem.replace(horizon=left * problem.dt, steps=left)
-    model, instances = interface.model, draw(problem, rng, count)
-    episode = Episode(model, instances, draw_noise(model, instances, rng), tolerant=True)
-    driver, memory, past = driver_of(policy), History(session.history), None
-    for _ in range(first):
-        past = memory.push(interface.vectors(episode))
-        episode.step(driver(episode))
+    episode = session.episode(count)
+    past = record(episode, driver_of(policy), session.history, first)[0][-1] if first else None
     truth = interface.observation(episode, batched=True).truth
     return [
         _Start(
@@ -120,10 +115,8 @@ def _starts(session: Session, policy: Policy, tails: dict, count: int, later: bo
 def _lesson(session: Session, start: _Start, best: Result) -> tuple[torch.Tensor, torch.Tensor]:
     """What is seen and done along the optimum."""
     tail, history = start.tail, session.history
-    seen, actions = (
-        part[:, 0].clone()
-        for part in record(tail, [start.instance], Schedule(best), history, session.rng)
-    )
+    episode = Episode(model_of(tail), [start.instance], session.rng, tolerant=True)
+    seen, actions = (part[:, 0].clone() for part in record(episode, Schedule(best), history))
     if interface_of(session.problem).timed:
         seen[..., -1] = (start.first + seen[..., -1] * tail.steps) / session.problem.steps
     if start.past is not None:

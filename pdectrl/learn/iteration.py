@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import fraction
 from pdectrl.errors import InputError
 from pdectrl.learn.signature import Signature
+from pdectrl.linear.feedback import design
+from pdectrl.linear.quadratic import Law, QFunction, evaluated, iterate_policy
+from pdectrl.linear.stages import Stage
 from pdectrl.model.instances import generator
 from pdectrl.model.interface import interface_of
-from pdectrl.optimize.feedback import design
-from pdectrl.optimize.quadratic import Law, QFunction, evaluated, iterate_policy
-from pdectrl.optimize.stages import Stage
 from pdectrl.problem import Problem
 
 _LARGEST = 48
@@ -38,8 +38,7 @@ def policy_iteration(
     `about` are as for `lqr`. With `model_free`, Q-functions are fitted to random transitions of the
     environment. The policy's `.iterates` are the laws that it went through.
     """
-    if not isinstance(relaxation, Real) or not 0 < float(relaxation) <= 1:
-        raise InputError(f"`relaxation` must be above 0 and at most 1, not {relaxation!r}.")
+    relaxation = fraction(relaxation, "`relaxation`")
     if not model_free:
         return design(
             problem,

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.learn.files import write_policy
+from pdectrl.atomic import as_path
+from pdectrl.learn.files import read_policy, write_policy
 from pdectrl.learn.signature import Signature
 
 
@@ -42,8 +43,13 @@ class Policy:
 
     def save(self, path: str | Path) -> None:
         """Everything, with no code in it. `pdectrl.load_policy` reads it back."""
-        write_policy(self, Path(path))
+        write_policy(self, as_path(path))
 
     def __repr__(self) -> str:
         reads, writes = list(self.signature.observed), list(self.signature.controls)
         return f"Policy({self.algorithm!r}, observes={reads}, controls={writes})"
+
+
+def load_policy(path: str | Path) -> Policy:
+    """The policy that `policy.save` wrote. Loading runs no code."""
+    return Policy(*read_policy(as_path(path)))

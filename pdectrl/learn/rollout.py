@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import InputError
 from pdectrl.forms.constraint import Constraint
+from pdectrl.linear.stages import differentiable
 from pdectrl.model.episode import Episode, model_of
-from pdectrl.model.instances import as_list, draw_noise, generator
+from pdectrl.model.instances import as_list, generator
 from pdectrl.model.interface import interface_of
-from pdectrl.optimize.stages import differentiable
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 _SENSOR = "sensor: "
 
@@ -34,9 +35,7 @@ class Rollout:
             raise InputError(
                 "A static control is no input of a step. Use solve, or train with 'ppo'."
             )
-        instances = as_list(params)
-        noise = draw_noise(model, instances, generator(seed))
-        self._episode = Episode(model, instances, noise, tolerant=tolerant)
+        self._episode = Episode(model, as_list(params), generator(seed), tolerant=tolerant)
         self._current = torch.from_numpy(self._episode.z[model.current].T.copy())
         self._rows: list[torch.Tensor] = []
         spans = model.path_limits.spans
@@ -53,8 +52,7 @@ class Rollout:
     def __getitem__(self, name: str) -> torch.Tensor:
         """A state, now."""
         states = {state.name: state for state in self._model.problem.states}
-        if name not in states:
-            raise InputError(unknown(name, states, "state"))
+        require_known([name], states, "state")
         return self._current[:, self._model.layout.span(states[name])]
 
     def observation(self) -> torch.Tensor:

@@ -50,8 +50,12 @@ class Session:
         self._instances = draw(self.problem, self.rng, 64 if self.microseconds > 200 else 128)
         self._noise = draw_noise(self._model, self._instances, self.rng)
         self._best: tuple[tuple[float, float], Policy] | None = None
-        self._stiffness = 30.0
+        self._stiffness, self.failure = 30.0, ""
         self._merits: list[float] = []
+
+    def episode(self, count: int) -> Episode:
+        """Of new instances, with new noise."""
+        return Episode(self._model, draw(self.problem, self.rng, count), self.rng, tolerant=True)
 
     @cached_property
     def pilot(self) -> Pilot:
@@ -130,10 +134,9 @@ class Session:
     def consider(self, policy: Policy) -> tuple[float, float]:
         """Its mean cost, and its worst violation as a part of the constraint's range."""
         episode = Episode(self._model, self._instances, self._noise, tolerant=True)
-        driver = driver_of(policy)
         costs, excess = np.zeros(len(self._instances)), 0.0
-        while not episode.done:
-            costs += episode.step(driver(episode))
+        for part in episode.run(driver_of(policy)):
+            costs += part
             excess = max(
                 [excess, *(v.max() / self.pilot.ranges[k] for k, v in episode.violations.items())]
             )
@@ -141,6 +144,7 @@ class Session:
         rank = (episode.failed.mean() + max(excess - _KEPT, 0.0), cost)
         if self._best is None or rank <= self._best[0]:
             self._best = rank, policy
+            self.failure = episode.reasons[0] if episode.failed.all() else ""
             if self.checkpoint:
                 self.best().save(self.checkpoint)
         self.bar.set_postfix(cost=self._best[0][1], refresh=False)

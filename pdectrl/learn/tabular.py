@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import variables_in
@@ -20,7 +21,7 @@ from pdectrl.learn.signature import Signature
 from pdectrl.model.episode import Episode
 from pdectrl.model.instances import draw, generator
 from pdectrl.model.interface import action_map, interface_of
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 _POINTS, _ACTIONS, _LARGEST = {1: 901, 2: 101, 3: 25, 4: 13}, {1: 41, 2: 11, 3: 5}, 2e8
 
@@ -53,8 +54,7 @@ class Grid:
                 "Tabular methods need up to 4 observed numbers, the whole state among them, and up "
                 "to 3 plain controls. Use train with 'ppo' or 'apg'."
             )
-        for name in grid.keys() - {*names, *controls}:
-            raise InputError(unknown(name, [*names, *controls], "name in `grid`"))
+        require_known(grid, [*names, *controls], "name in `grid`")
         self.discount = (0.99 if problem.continuing else 1.0) if discount is None else discount
         if not 0 < self.discount <= 1 or (problem.continuing and self.discount == 1):
             raise InputError("`discount` must be above 0 and at most 1, and below 1 with no end.")
@@ -81,16 +81,11 @@ class Grid:
     def _reach(self) -> np.ndarray:
         """The least and the most of each observed number, under extreme constant controls."""
         interface, rng = self.interface, np.random.default_rng(0)
-        self.starts = interface.vectors(
-            Episode(interface.model, instances := draw(self.problem, rng, 2000))
-        )
-        episode, seen = Episode(interface.model, instances, tolerant=True), [self.starts]
-        controls = action_map(
-            rng.choice([-1.0, 1.0], (len(interface.ranges[0]), 2000)).T, *interface.ranges
-        )
-        while not episode.done:
-            episode.step(controls)
-            seen.append(interface.vectors(episode))
+        episode = Episode(interface.model, draw(self.problem, rng, 2000), tolerant=True)
+        self.starts = interface.vectors(episode)
+        extremes = rng.choice([-1.0, 1.0], (len(interface.ranges[0]), 2000))
+        controls = action_map(extremes.T, *interface.ranges)
+        seen = [self.starts, *(interface.vectors(episode) for _ in episode.run(lambda _: controls))]
         return np.array([np.min(seen, axis=(0, 1)), np.max(seen, axis=(0, 1))])
 
     def transitions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -7,24 +7,25 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pdectrl.errors import InputError
+from pdectrl.arguments import count, require_known
+from pdectrl.atomic import as_path
+from pdectrl.errors import InputError, StepError
 from pdectrl.learn.apg import train_apg
 from pdectrl.learn.baselines import train_ppo, train_sac
-from pdectrl.learn.files import load_policy
 from pdectrl.learn.imitation import train_imitation
-from pdectrl.learn.policy import Policy
+from pdectrl.learn.policy import Policy, load_policy
 from pdectrl.learn.session import Session
 from pdectrl.learn.tabular import train_q_learning
 from pdectrl.model.instances import generator
 from pdectrl.model.interface import interface_of
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 from pdectrl.progress import progress
 from pdectrl.runs.parcels import among_many
 
@@ -57,26 +58,24 @@ def train(
     learner.
     """
     interface_of(problem)
-    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
-        raise InputError(unknown(algorithm, ALGORITHMS, "algorithm"))
+    require_known([algorithm], ALGORITHMS, "algorithm")
     if steps is not None and not (isinstance(steps, Real) and 1 <= float(steps) < np.inf):
         raise InputError(f"`steps` must be a positive number, not {steps!r}.")
-    if not isinstance(history, Integral) or history < 1:
-        raise InputError(f"`history` must be a positive integer, not {history!r}.")
+    history = count(history, "`history`")
     learner = ALGORITHMS[algorithm]
     known = list(inspect.signature(learner).parameters)[1:]
-    for name in options.keys() - known if known != ["options"] else ():
-        raise InputError(unknown(name, known, f"option of {algorithm!r}"))
+    if known != ["options"]:
+        require_known(options, known, f"option of {algorithm!r}")
     device = _available(device)
     if learner is train_q_learning and device.type != "cpu":
         raise InputError("Q-learning fills a table on the CPU. Leave out `device`.")
-    path = None if checkpoint is None else Path(checkpoint)
+    path = None if checkpoint is None else as_path(checkpoint)
     start = load_policy(path) if path and path.exists() else start
     # A child stream, so that `compare` with the same seed meets other instances.
     rng = generator(seed).spawn(1)[0]
     with _isolated(int(rng.integers(2**31)), device), progress(algorithm, unit="step") as bar:
         session = Session(
-            problem, algorithm, steps and int(steps), start, int(history), path, rng, bar, device
+            problem, algorithm, steps and int(steps), start, history, path, rng, bar, device
         )
         try:
             learner(session, **options)
@@ -84,6 +83,8 @@ def train(
             if not session.has_policy or among_many.get():
                 raise
             warnings.warn("Training was interrupted. This is its best policy so far.", stacklevel=2)
+    if session.failure:
+        raise StepError(f"Even the best policy fails on every instance. {session.failure}")
     return session.best()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import require_known
 from pdectrl.assembly.clock import transferred
 from pdectrl.errors import InputError
 from pdectrl.forms import values
@@ -16,7 +17,6 @@ from pdectrl.model.instances import checked_value
 from pdectrl.model.interface import interface_of
 from pdectrl.model.model import Model
 from pdectrl.model.result import Result
-from pdectrl.problem import unknown
 
 # From an episode to its next controls: [row, instance].
 Driver = Callable[[Episode], np.ndarray]
@@ -141,8 +141,7 @@ def _idle(episode: Episode) -> np.ndarray:
 
 def _control(model: Model, name: Any) -> ControlVariable:
     controls = {control.name: control for control in model.problem.controls}
-    if name not in controls:
-        raise InputError(unknown(name, controls, "control"))
+    require_known([name], controls, "control")
     return controls[name]
 
 

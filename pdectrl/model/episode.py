@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from pdectrl.kernels.linear import SingularError
 from pdectrl.kernels.stepping import copy_rows, hold
 from pdectrl.model import equations
 from pdectrl.model.compiled import CompiledStep, compiled_step
-from pdectrl.model.instances import Instance, first_vectors, start_times
+from pdectrl.model.instances import Instance, draw_noise, first_vectors, start_times
 from pdectrl.model.model import Model
 from pdectrl.model.stability import Stability
 from pdectrl.problem import Problem
@@ -63,7 +63,7 @@ def guess_integrals(model: Model, z: np.ndarray) -> None:
 
 
 class Episode:
-    """`z` always holds the last substep. `noise` comes from `draw_noise`; None means none.
+    """`z` always holds the last substep. `noise` is from `draw_noise`, or a generator for it.
 
     Unless it is `started`, it only holds what the instances give. If it is `tolerant`, a member
     whose step fails stands still from then on, and shows in `failed` and `reasons`. Newton's
@@ -74,7 +74,7 @@ class Episode:
         self,
         model: Model,
         instances: Sequence[Instance],
-        noise: np.ndarray | None = None,
+        noise: np.ndarray | np.random.Generator | None = None,
         started: bool = True,
         tolerant: bool = False,
         patient: bool = False,
@@ -85,6 +85,8 @@ class Episode:
         self.timetable = model.timetable(self.starts)
         self.given = first_vectors(model, instances, self.timetable[0])
         guess_integrals(model, self.given)
+        if isinstance(noise, np.random.Generator):
+            noise = draw_noise(model, instances, noise)
         fixed = self.given[model.noise]
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
         self._static, self._misses = model.static, 0
@@ -107,10 +109,8 @@ class Episode:
 
     def __deepcopy__(self, memo: dict) -> Episode:
         """It shares the model, its matrices, the timetable and the noise, which no step changes."""
-        other, changing = (
-            object.__new__(Episode),
-            ("z", "failed", "reasons", "_newton", "_stability"),
-        )
+        other = object.__new__(Episode)
+        changing = ("z", "failed", "reasons", "_newton", "_stability")
         vars(other).update(vars(self) | {name: copy(getattr(self, name)) for name in changing})
         return other
 
@@ -143,6 +143,11 @@ class Episode:
     @property
     def done(self) -> bool:
         return self.steps == self.model.problem.steps
+
+    def run(self, driver: Callable[[Episode], np.ndarray]) -> Iterator[np.ndarray]:
+        """The rollout: a driver chooses each step's controls. Gives each step's cost in turn."""
+        while not self.done:
+            yield self.step(driver(self))
 
     def step(self, controls: np.ndarray, traced: bool = False) -> np.ndarray:
         """Hold the controls over one step, and give its cost. The first step fixes static ones.
@@ -198,8 +203,10 @@ class Episode:
     def substep(self, z: np.ndarray, left: int) -> bool:
         """With every safeguard. `left` more follow in this step."""
         model = self.model
-        if self._stability:
-            self._stability.check(z)
+        if self._stability and (unstable := self._stability.check(z, self.failed)):
+            if self._hasty:  # No learner could mend that.
+                raise StepError(f"For some episodes, {next(iter(unstable.values()))}.")
+            self._require(unstable)
         if self._any_failed:
             # A member that has failed would fail again, slowly. It takes its first step instead.
             frozen = z[:, self.failed]
@@ -221,7 +228,7 @@ class Episode:
             when = f"In step {self.steps}, to t = {time:g}" if self.steps else "At the start"
             which = f" of instance {member}" if len(self.instances) > 1 else ""
             message = self.reasons.setdefault(member, f"{when}{which}, {reason}.")
-            if not (self._tolerant and self.steps):
+            if not self._tolerant or (self._hasty and not self.steps):
                 raise StepError(message)
             self.failed[member] = self._any_failed = True
             self.z[self.model.unknowns, member] = self.z[self.model.dynamics.old, member]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import checks, values
 from pdectrl.forms.leaves import Variable, variables_in
@@ -14,23 +15,30 @@ from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVaria
 from pdectrl.kernels.sparse import shared
 from pdectrl.memory import require_memory
 from pdectrl.model.model import Model
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 from pdectrl.shaped import Shaped
 
 Instance = Mapping[str, Any]
 
 
+def is_list(params: Any) -> bool:
+    return isinstance(params, list | tuple | np.ndarray)
+
+
 def as_list(params: Any) -> list[Instance]:
     """One instance or several, as a list."""
-    params = params.tolist() if isinstance(params, np.ndarray) else params
-    listed = (
-        list(params) if isinstance(params, list | tuple) else [{} if params is None else params]
-    )
+    listed = list(params) if is_list(params) else [{} if params is None else params]
     if not listed or not all(isinstance(instance, Mapping) for instance in listed):
         raise InputError(
             f"Expected an instance such as {{'name': 1.0}}, or a list of them, not {params!r:.80}."
         )
     return listed
+
+
+def only(params: Any, what: str) -> Instance:
+    if is_list(params):
+        raise InputError(f"{what} is for one instance. Make one for each in the list.")
+    return as_list(params)[0]
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -108,8 +116,7 @@ def first_vectors(model: Model, instances: Sequence[Instance], moment: np.ndarra
     """z with the parameters, the given states, and the control from before the start."""
     problem = model.problem
     named = {name for instance in instances for name in instance}
-    for name in named - {*problem.variables, "t"}:
-        raise InputError(unknown(name, [*problem.variables, "t"], "name in an instance"))
+    require_known(named, [*problem.variables, "t"], "name in an instance")
     if len(instances) > 1:
         what = f"A batch of {len(instances):,} instances"
         require_memory(4 * model.layout.size * len(instances), what, "Run fewer at a time")

@@ -58,7 +58,7 @@ class Model:
             if any(isinstance(v, ControlVariable) for v in variables_in(state.initial))
         }
         self.simulator = simulator_in(problem.form)
-        self.is_explicit = problem.scheme == "explicit_euler" and not self.simulator
+        self.is_explicit = SCHEMES[problem.scheme].explicit and not self.simulator
         self._build()
         self.representer = lru_cache(maxsize=64)(self._representer)
         self.evaluator = lru_cache(maxsize=64)(self._evaluator)

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import sympy
 
+from pdectrl.arguments import require_known
 from pdectrl.assembly.evaluator import Evaluator, natural_space
 from pdectrl.assembly.layout import widened
 from pdectrl.errors import InputError
@@ -21,7 +22,7 @@ from pdectrl.kernels.kronecker import shifted
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import check_symbols, first_vectors
 from pdectrl.model.limits import constraint_nodes
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 # Expressions are evaluated on this many numbers at a time.
 _CHUNK = 2**22
@@ -128,12 +129,11 @@ class Result:
             check_symbols(problem, expression, "the index of a result")
             found = [v for v in problem.variables.values() if v.symbol() == expression]
             return self._variable(found[0]) if found else self._over_time(expression)
+        require_known([key], self, "name")
         if key in problem:
             return self._variable(problem.variables[key])
         if key in sensors:
             return self._over_time(sensors[key], from_start=True)
-        if key not in constraints:
-            raise InputError(unknown(key, [*problem.variables, *sensors, *constraints], "name"))
         model = model_of(problem)
         expression, nodes = constraints[key].expr, constraint_nodes(constraints[key], model.space)
         evaluator = Evaluator([(model.step.end(expression), nodes)], model.stored, model.space)
@@ -156,9 +156,9 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Everything, with the problem and its mesh, as HDF5. `pdectrl.load` reads it back."""
-        from pdectrl.files.results import save
+        from pdectrl.files.results import write
 
-        save(self, path)
+        write(self, path)
 
     def export(self, path: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
         """The fields as .xdmf for ParaView, or the plain numbers as .csv, by the path's suffix.
@@ -224,3 +224,10 @@ class Result:
         start = np.array([record.start or 0.0])
         z[model.moment] = model.moments(start, steps * self.problem.substeps)[:, :, 0]
         return z
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """The result that `result.save` wrote, with its problem. Loading runs no code."""
+    from pdectrl.files.results import read
+
+    return read(path, lambda record, **fields: Result(record=Record(**record), **fields))

@@ -13,31 +13,13 @@ from pdectrl.forms import values
 from pdectrl.memory import require_memory
 from pdectrl.model.drivers import Driver, driver_of
 from pdectrl.model.episode import Episode, model_of
+from pdectrl.model.failure import Failure, answer
 from pdectrl.model.instances import Instance, as_list, draw_noise, generator
 from pdectrl.model.model import Model
 from pdectrl.model.modes import Modes, is_modal
 from pdectrl.model.result import Record, Result
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
-
-
-class Failure:
-    """In place of the result of an instance that failed. It is false, and raises if it is used."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __getitem__(self, key: Any) -> Any:
-        raise StepError(self.reason)
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name.startswith("_") else StepError(self.reason)
-
-    def __repr__(self) -> str:
-        return f"Failure({self.reason!r})"
 
 
 def simulate(
@@ -51,10 +33,7 @@ def simulate(
     `Failure`, which raises StepError where it is used.
     """
     model, instances = model_of(problem), as_list(params)
-    results = run(
-        model, controls, instances, _noise(model, instances, seed), keep, len(instances) > 1
-    )
-    return results if isinstance(params, list | tuple) else results[0]
+    return answer(run(model, controls, instances, _noise(model, instances, seed), keep), params)
 
 
 def _noise(model: Model, instances: Sequence[Instance], seed: Any) -> np.ndarray | None:
@@ -78,8 +57,8 @@ def run(
     instances: Sequence[Instance],
     noise: np.ndarray | None = None,
     keep: Any = None,
-    tolerant: bool = False,
 ) -> list[Any]:
+    """A result or a `Failure` for each instance."""
     driver, count = driver_of(controls), len(instances)
     if model.is_tensor and (modal := _by_modes(model, controls, instances, keep)):
         return modal
@@ -90,7 +69,7 @@ def run(
     with progress("simulate", model.problem.steps * len(batches), "step") as bar:
         for batch in batches:
             own = noise if noise is None else noise[..., batch]
-            episode = Episode(model, instances[batch], own, tolerant=tolerant, patient=True)
+            episode = Episode(model, instances[batch], own, tolerant=True, patient=True)
             found = enumerate(_record(episode, driver, _kept_steps(episode, keep), bar))
             results += [Failure(episode.reasons[k]) if episode.failed[k] else r for k, r in found]
     return results
@@ -106,13 +85,16 @@ def _by_modes(
         or not is_modal(model)
     ):
         return []
-    results = []
+    results: list[Any] = []
     for instance in instances:
         modes = Modes(Episode(model, [instance], started=False))
         law = None if controls is None else controls.modal_law(modes)
         if law is None and controls is not None:
             return []
-        results.append(modes.run(law, _kept_steps(modes.episode, keep)))
+        try:
+            results.append(modes.run(law, _kept_steps(modes.episode, keep)))
+        except StepError as error:
+            results.append(Failure(str(error)))
     return results
 
 
@@ -145,8 +127,10 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
     picked = np.array(list(plain.values()), int)
     history = np.empty((problem.steps, len(plain), count))
     cost, worst = np.zeros(count), {c.name: np.zeros(count) for c in problem.constraints}
-    while not episode.done:
-        cost += episode.step(driver(episode))
+    for part in episode.run(driver):
+        if episode.reasons and episode.failed.all():
+            break
+        cost += part
         history[episode.steps - 1] = episode.z[picked]
         for name, excess in episode.violations.items():
             worst[name] = np.maximum(worst[name], excess)

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.errors import InputError, StepError
+from pdectrl.arguments import require_known
+from pdectrl.errors import InputError
 from pdectrl.forms.leaves import Difference
 from pdectrl.forms.symbols import Parameter
 from pdectrl.model.episode import Episode, model_of
+from pdectrl.model.failure import Failure, answer
 from pdectrl.model.instances import Instance, as_list
 from pdectrl.model.model import Model
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 _INERTIA = "inertia of steady"
 _STEPS = 300
@@ -29,11 +31,9 @@ def steady(problem: Problem, controls: Any = None, params: Any = None) -> Any:
         raise InputError("steady needs a weak form. With a simulator, simulate until it settles.")
     if not isinstance(controls or {}, Mapping):
         raise InputError("Give `controls` as {name: value}, with one value for all time.")
-    names = [control.name for control in problem.controls]
-    for name in (controls or {}).keys() - names:
-        raise InputError(unknown(name, names, "control"))
+    require_known(controls or {}, [control.name for control in problem.controls], "control")
     found = [_rest(problem, {**instance, **(controls or {})}) for instance in as_list(params)]
-    return found if isinstance(params, list | tuple) else found[0]
+    return answer(found, params)
 
 
 def _weighted(problem: Problem) -> Model:
@@ -45,13 +45,13 @@ def _weighted(problem: Problem) -> Model:
     return Model(Problem(form=form, horizon=problem.dt, steps=1, sensors=sensors), {})
 
 
-def _rest(problem: Problem, instance: Instance) -> dict[str, Any]:
+def _rest(problem: Problem, instance: Instance) -> dict[str, Any] | Failure:
     model = problem.derived(_weighted)
     z = Episode(model, [instance]).z
     z[model.controls] = np.clip(z[model.controls], model.lower, model.upper)
     z[model.earlier] = z[model.current]
     if (failures := model.dynamics.bound(z)(z)) and not _relax(model, z):
-        raise StepError(
+        return Failure(
             f"No steady state was found: {failures[0]}. There may be none for these controls; if "
             "there is, give a state near it in `params`."
         )

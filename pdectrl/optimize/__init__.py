@@ -1,1 +1,1 @@
-"""Optimal controls, by direct transcription or by adjoints."""
+"""The optimum of any problem, and what is built on it."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from pdectrl.errors import ConvergenceError
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import first_trajectory
 from pdectrl.optimize.descent import Descent, Merit, Stalled
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.penalty import Augmented, first_penalties
 from pdectrl.optimize.settings import Guess, Settings, carrying
 from pdectrl.progress import progress
+from pdectrl.trajectory.derivatives import first_trajectory
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.metric import Metric
 
 _ROUNDS, _PATIENCE = 60, 10
 _UNSTABLE = 1e7

@@ -11,7 +11,7 @@ import numpy as np
 from pdectrl.assembly.function import Function
 from pdectrl.errors import InputError
 from pdectrl.model.episode import Episode, assembled_model
-from pdectrl.model.instances import as_list
+from pdectrl.model.instances import only
 from pdectrl.optimize.replay import replayed
 from pdectrl.problem import Problem
 
@@ -52,15 +52,13 @@ def casadi_step(problem: Problem, params: Any = None) -> CasadiStep:
 
     They are plain CasADi expressions, so they have derivatives of any order and they pickle.
     """
-    if isinstance(params, list | tuple):
-        raise InputError("A CasADi step is for one instance. Make one for each in the list.")
     model = assembled_model(problem)
     if model.simulator:
         raise InputError(
             "A wrapped Simulator is Python code, which CasADi cannot differentiate. Declare a weak "
             "form, or use pdectrl.objective or pdectrl.Rollout."
         )
-    episode = Episode(model, as_list(params))
+    episode = Episode(model, [only(params, "A CasADi step")])
     if model.is_explicit:
         episode.advance(episode.first[model.controls], False)  # It refuses an unstable step.
     return _Builder(episode).build()

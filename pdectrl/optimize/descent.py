@@ -12,7 +12,7 @@ from scipy.linalg.blas import daxpy
 from scipy.optimize import nnls
 
 from pdectrl.errors import StepError
-from pdectrl.optimize.metric import Metric
+from pdectrl.trajectory.metric import Metric
 
 # Conjugate gradients keeps its residuals orthogonal while they take no more numbers than this.
 _BASIS_LIMIT = 2**23

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.constraint import Constraint
@@ -20,14 +21,14 @@ from pdectrl.forms.operators import grad, inner
 from pdectrl.forms.symbols import ControlVariable, Data, ParameterVariable, StateVariable
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Derivatives
 from pdectrl.optimize.descent import Descent, Stalled
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.metric import Metric
 from pdectrl.optimize.settings import guess_of
-from pdectrl.optimize.trajectory import Trajectory
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 from pdectrl.progress import progress
+from pdectrl.trajectory.derivatives import Derivatives
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.metric import Metric
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,7 @@ def identify(
     """
     model, names = model_of(problem), [names] if isinstance(names, str) else list(names)
     fixed = [p.name for p in problem.parameters if not p.each_step]
-    for name in set(names) - {*fixed} if names else [""]:
-        raise InputError(unknown(name, fixed, "parameter"))
+    require_known(names or [""], fixed, "parameter")
     if model.simulator or model.static.any():
         raise InputError(
             "identify needs a weak form without static controls. Declare them as parameters."
@@ -167,8 +167,7 @@ def _fitting(
         return new[variable]
 
     known = {state.name: state.symbol() for state in problem.states} | dict(problem.sensors or {})
-    for name in set(observed) - known.keys():
-        raise InputError(unknown(name, known, "state or sensor"))
+    require_known(observed, known, "state or sensor")
     cost = sympy.S.Zero
     for name, value in first.items() if smoothing else ():
         if (variable := problem.variables[name]).space:

@@ -13,10 +13,10 @@ from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.symbols import ControlVariable, Parameter, StateVariable
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.horizon import Horizon
 from pdectrl.optimize.settings import Guess, Settings, guess_of
-from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.trajectory import Trajectory
 
 Method = Callable[[Horizon, Guess, Settings], Result]
 _KINKED = (sympy.Abs, sympy.Max, sympy.Min)

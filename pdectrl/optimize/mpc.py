@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import count, require_known
 from pdectrl.assembly.clock import transferred
 from pdectrl.errors import InputError
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.solve import solve
+from pdectrl.optimize.solve import METHODS, solve
 from pdectrl.problem import Problem
 
 
@@ -76,6 +76,5 @@ def mpc(problem: Problem, steps: int, method: str = "auto") -> Planner:
     """
     if model_of(problem).static.any() or not problem.controls:
         raise InputError("MPC needs controls that can change at each step, and no static ones.")
-    if not isinstance(steps, Integral) or steps < 1:
-        raise InputError(f"`steps` must be a positive integer, not {steps!r}.")
-    return Planner(problem, int(steps), method)
+    require_known([method], METHODS, "method")
+    return Planner(problem, count(steps, "`steps`"), method)

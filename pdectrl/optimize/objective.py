@@ -9,12 +9,12 @@ import numpy as np
 from pdectrl.errors import InputError, StepError
 from pdectrl.forms import values
 from pdectrl.model.episode import model_of
-from pdectrl.model.instances import as_list, generator
-from pdectrl.optimize.horizon import Horizon
+from pdectrl.model.instances import generator, only
 from pdectrl.optimize.penalty import Augmented
 from pdectrl.optimize.settings import guess_of
-from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 class Objective:
@@ -72,9 +72,7 @@ class Objective:
 
 def objective(problem: Problem, params: Any = None) -> Objective:
     """The cost of one instance, with `.size`, `.value_and_grad` and `.hessp`, ready for SciPy."""
-    if isinstance(params, list | tuple):
-        raise InputError("An objective is for one instance. Make one for each in the list.")
-    return Objective(Horizon(model_of(problem), as_list(params)[0]))
+    return Objective(Horizon(model_of(problem), only(params, "An objective")))
 
 
 class TaylorOrders(NamedTuple):

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from pdectrl.model.limits import Limits
-from pdectrl.optimize.derivatives import Derivatives
-from pdectrl.optimize.metric import Metric
-from pdectrl.optimize.trajectory import Trajectory
+from pdectrl.trajectory.derivatives import Derivatives
+from pdectrl.trajectory.metric import Metric
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import count
 from pdectrl.assembly.clock import transferred
 from pdectrl.errors import InputError
 from pdectrl.model.drivers import Schedule, driver_of
 from pdectrl.model.episode import Episode
 from pdectrl.model.result import Result
-from pdectrl.optimize.horizon import Horizon
+from pdectrl.trajectory.horizon import Horizon
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class Settings:
     def __post_init__(self) -> None:
         if not isinstance(self.tolerance, Real) or not 0 < float(self.tolerance) < 1:
             raise InputError(f"`tolerance` must lie between 0 and 1, not {self.tolerance!r}.")
-        if not isinstance(self.max_iterations, Integral) or self.max_iterations < 1:
-            raise InputError(f"`max_iterations` must be 1 or more, not {self.max_iterations!r}.")
+        count(self.max_iterations, "`max_iterations`")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,7 @@ def guess_of(horizon: Horizon, guess: Any) -> Guess:
     if isinstance(driver, Schedule):
         controls = driver.in_advance(episode)
     else:
-        columns = []
-        while not episode.done:
-            episode.step(driver(episode))
-            columns.append(episode.z[model.controls].copy())
-        controls = np.hstack(columns)
+        controls = np.hstack([episode.z[model.controls].copy() for _ in episode.run(driver)])
     return Guess(
         horizon.flatten(controls), _states(horizon, guess) if isinstance(guess, Result) else {}
     )

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from pdectrl.errors import ConvergenceError, InputError, PdectrlError, StepError
+from pdectrl.arguments import require_known
+from pdectrl.errors import ConvergenceError, InputError, StepError
+from pdectrl.linear.hum import solve_hum
+from pdectrl.linear.riccati import solve_riccati
 from pdectrl.model.episode import model_of
-from pdectrl.model.instances import Instance, as_list
+from pdectrl.model.instances import Instance, as_list, is_list
 from pdectrl.model.modes import has_modal_law
 from pdectrl.model.result import Result
 from pdectrl.optimize.adjoint import solve_adjoint
-from pdectrl.optimize.direct import solve_direct
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.hum import solve_hum
+from pdectrl.optimize.direct.method import solve_direct
 from pdectrl.optimize.kinks import Method, has_kinks, solve_with_kinks
-from pdectrl.optimize.riccati import solve_riccati
 from pdectrl.optimize.settings import Settings, guess_of
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
+from pdectrl.trajectory.horizon import Horizon
 
 _DIRECT_LIMIT = 200_000
 
@@ -88,11 +89,11 @@ def solve(
 
     `guess` is anything that `simulate` takes as controls, or a list with one for each instance.
     `tolerance` is relative: on the cost (by default 1e-10), or for "hum" on the miss. Raises
-    ConvergenceError, which carries the last iterate.
+    ConvergenceError, which carries the last iterate. For a list, the error's `.results` has the
+    optima that were found, and None for the others.
     """
     instances = as_list(params)
-    if not isinstance(method, str) or method not in METHODS:
-        raise InputError(unknown(method, METHODS, "method"))
+    require_known([method], METHODS, "method")
     Settings(1e-10 if tolerance is None else tolerance, max_iterations)
     if not isinstance(problem, Problem):
         model_of(problem)
@@ -103,16 +104,29 @@ def solve(
         Request(problem, instance, start, tolerance, max_iterations)
         for instance, start in zip(instances, guesses, strict=True)
     ]
-    if not isinstance(params, list | tuple) and len(requests) == 1:
+    if not is_list(params):
         return METHODS[method](requests[0])
-    from pdectrl.runs.spread import gather  # One solve need not wait for joblib's import.
-
-    return gather(partial(_answer, method), list(enumerate(requests)), "solve")
+    return _solve_each(method, requests)
 
 
-def _answer(method: str, numbered: tuple[int, Request]) -> Result:
+def _solve_each(method: str, requests: list[Request]) -> list:
+    from pdectrl.runs.spread import spread  # One solve need not wait for joblib's import.
+
+    results: list = [None] * len(requests)
+    errors: dict[int, BaseException] = {}
     try:
-        return METHODS[method](replace(numbered[1]))  # A copy, so that its horizon is freed.
-    except PdectrlError as error:
-        error.add_note(f"This was instance {numbered[0]} of `params`.")
+        with closing(spread(partial(_answer, method), requests, "solve")) as outcomes:
+            for index, results[index], error in outcomes:
+                errors |= {} if error is None else {index: error}
+        if errors:
+            errors[min(errors)].add_note(f"This was instance {min(errors)} of `params`.")
+            raise errors[min(errors)]
+    except BaseException as error:
+        error.results = results  # type: ignore[attr-defined]
+        error.add_note("The optima of the others are this exception's `.results`.")
         raise
+    return results
+
+
+def _answer(method: str, request: Request) -> Result:
+    return METHODS[method](replace(request))  # A copy, so that its horizon is freed.

@@ -11,11 +11,11 @@ import numpy as np
 import skfem
 from matplotlib.animation import FuncAnimation
 
+from pdectrl.arguments import require_known
 from pdectrl.errors import InputError
 from pdectrl.plots.costs import plot_progress, plot_report
 from pdectrl.plots.meshes import plot_mesh
 from pdectrl.plots.results import animate_results, is_result, plot_results
-from pdectrl.problem import unknown
 from pdectrl.spaces.cube import Cube
 from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.space import Space
@@ -75,7 +75,5 @@ def _call(draw: Callable, thing: Any, keys: tuple, options: dict[str, Any]) -> A
     known = list(inspect.signature(draw).parameters)[1:]
     if keys and "keys" not in known:
         raise InputError("Only a result has names to choose from. Give options by name, as ax=ax.")
-    known = [name for name in known if name != "keys"]
-    for name in options.keys() - known:
-        raise InputError(unknown(name, known, "option of this picture"))
+    require_known(options, [name for name in known if name != "keys"], "option of this picture")
     return draw(thing, *keys, **options)

@@ -57,4 +57,5 @@ def plot_report(report: Any, ax: Any = None) -> Axes:
 
 
 def _spacing(costs: list[float]) -> str:
+    costs = [cost for cost in costs if np.isfinite(cost)]
     return "log" if costs and 0 < 10 * min(costs) < max(costs) else "linear"

@@ -174,7 +174,7 @@ class Raster:
     def _matrix(self, space: Any) -> csr_array:
         if isinstance(space, Wavelets):
             return space.interpolation(self.places.T.clip(0, 1))
-        basis, nodes = space.tabulate(self.places).T, space.cell_nodes[:, self.cells].T
+        basis, nodes = space.element.tabulate(self.places).T, space.cell_nodes[:, self.cells].T
         starts = np.arange(len(basis) + 1) * basis.shape[1]
         return csr_array((basis.ravel(), nodes.ravel(), starts), (len(basis), space.nodes))
 

@@ -1,1 +1,1 @@
-"""Comparisons and pictures."""
+"""Policies beside the optimum."""

@@ -14,22 +14,27 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from pdectrl.errors import InputError, PdectrlError, StepError
+from pdectrl.arguments import require_known
+from pdectrl.errors import InputError, PdectrlError
 from pdectrl.model.drivers import driver_of
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list, draw, draw_noise, generator
 from pdectrl.model.interface import varying_parameters
 from pdectrl.model.simulate import run
 from pdectrl.optimize.solve import solve
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """One policy on each instance. `violations` has the most by which a constraint was exceeded."""
+    """One policy on each instance. `violations` has the most by which a constraint was exceeded.
+
+    Both are infinite for an instance on which a step failed, and `failures` has the reason.
+    """
 
     costs: np.ndarray
     violations: np.ndarray
+    failures: dict[int, str]
     optimal: np.ndarray | None
     reads_truth: bool
     training_seconds: float | None
@@ -66,7 +71,7 @@ class Report(Mapping[str, Score]):
 
     def __getitem__(self, name: str) -> Score:
         if name not in self.scores:
-            raise InputError(unknown(name, self.scores, "policy"))
+            require_known([str(name)], map(str, self.scores), "policy")
         return self.scores[name]
 
     def __contains__(self, name: object) -> bool:
@@ -80,9 +85,13 @@ class Report(Mapping[str, Score]):
 
     @property
     def notes(self) -> list[str]:
-        """What to bear in mind about the optimum."""
+        """What to bear in mind about the figures."""
         problem, model = self.problem, model_of(self.problem)
-        notes: list[str] = []
+        notes = [
+            f"{name!r} failed on {len(s.failures)} instance(s). {next(iter(s.failures.values()))}"
+            for name, s in self.scores.items()
+            if s.failures
+        ]
         if self.optimal is None:
             return notes
         linear = all(
@@ -159,13 +168,11 @@ def compare(
     keep = None if any("t" in instance for instance in instances) else [problem.horizon]
     for name, policy in policies.items():
         timed = _Timed(driver_of(policy))
-        try:
-            results = run(model, timed, instances, noise, keep)
-        except StepError as error:
-            raise StepError(f"Policy {name!r} failed. {error}") from None
+        results = run(model, timed, instances, noise, keep)
         scores[name] = Score(
-            np.array([result.cost for result in results]),
-            np.array([max(result.violations.values(), default=0.0) for result in results]),
+            np.array([r.cost if r else np.inf for r in results]),
+            np.array([max(r.violations.values(), default=0.0) if r else np.inf for r in results]),
+            {k: r.reason for k, r in enumerate(results) if not r},
             None,
             timed.driver.read_truth,
             getattr(policy, "training_seconds", None),

@@ -55,19 +55,23 @@ def monomials(powers: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 class Element:
-    """The Lagrange basis of a degree. Nodes run over vertices, edges, faces, then the inside."""
+    """The polynomials of a degree that are one at one of `nodes` [dim, n] and zero at the others.
 
-    def __init__(self, cell: Cell, degree: int) -> None:
+    By default those are Lagrange's, which run over vertices, edges, faces, then the inside.
+    """
+
+    def __init__(self, cell: Cell, degree: int, nodes: np.ndarray | None = None) -> None:
         self.cell = cell
         self.degree = degree
-        self.nodes = _nodes(cell, degree)
+        self.nodes = _nodes(cell, degree) if nodes is None else nodes
         heights = cell.normals @ self.nodes
         tops = (cell.normals @ cell.vertices).max(axis=1, keepdims=True)
         # Row f lists the nodes that lie on facet f.
         self.facet_nodes = np.nonzero(np.isclose(heights, tops))[1].reshape(len(cell.facets), -1)
         self._powers = cell.powers(degree)
-        # Up to degree 3 the coefficients are eighths, so rounding makes them exact.
-        self._coefficients = np.round(8 * np.linalg.inv(monomials(self._powers, self.nodes))) / 8
+        found = np.linalg.inv(monomials(self._powers, self.nodes))
+        # Up to degree 3 Lagrange's coefficients are eighths, so rounding makes them exact.
+        self._coefficients = np.round(8 * found) / 8 if nodes is None else found
 
     def tabulate(self, points: np.ndarray, derivative: tuple[int, ...] = ()) -> np.ndarray:
         """The basis [nloc, nq] at points [dim, nq], differentiated along the listed axes."""

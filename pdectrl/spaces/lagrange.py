@@ -10,7 +10,7 @@ import skfem
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from pdectrl.errors import DeclarationError, MeshError
+from pdectrl.errors import DeclarationError
 from pdectrl.spaces.connect import Group
 from pdectrl.spaces.cube import Cube
 from pdectrl.spaces.elements import Cell, Element, element
@@ -46,10 +46,10 @@ class Lagrange(Space):
         object.__setattr__(self, "shape", checked_shape(shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lagrange, (self.mesh, self.degree, self.shape)  # without caches
+        return type(self), (self.mesh, self.degree, self.shape)  # without caches
 
     def with_shape(self, shape: tuple[int, ...]) -> "Lagrange":
-        return Lagrange(self.mesh, self.degree, shape)
+        return type(self)(self.mesh, self.degree, shape)
 
     @cached_property
     def nodes(self) -> int:
@@ -66,16 +66,8 @@ class Lagrange(Space):
     def element(self) -> Element:
         return element(self.mesh.cell, self.degree)
 
-    @property
-    def reference_nodes(self) -> np.ndarray:
-        return self.element.nodes.copy()
-
-    def tabulate(self, points: np.ndarray, derivative: tuple[int, ...] = ()) -> np.ndarray:
-        """The reference basis [nloc, nq] at points [dim, nq], differentiated along listed axes."""
-        return self.element.tabulate(points, derivative)
-
     def table(self, patch: Any, along: tuple[int, ...]) -> np.ndarray:
-        return self.tabulate(patch.points, along)
+        return self.element.tabulate(patch.points, along)
 
     def local_nodes(self, patch: Any, used: np.ndarray) -> np.ndarray:
         return self.cell_nodes[used].take(patch.cells, axis=1)
@@ -101,7 +93,7 @@ class Lagrange(Space):
     @cached_property
     def _positions(self) -> np.ndarray:
         mesh, count = self.mesh, self.open_cell_nodes.max() + 1
-        if 1 <= self.degree <= mesh.order:
+        if 1 <= self.degree <= mesh.order and self.element is element(mesh.cell, self.degree):
             return mesh.points[:, :count]
         positions = np.empty((mesh.dim, count))
         basis = mesh.element.tabulate(self.element.nodes).T
@@ -142,18 +134,6 @@ class Lagrange(Space):
             )
         return np.unique(nodes_of_sides(self.element, self.cell_nodes, sides)).astype(int)
 
-    def nodes_in(self, group: Group | None) -> np.ndarray:
-        """The nodes of a subdomain, or else of a boundary group."""
-        mesh = self.mesh
-        if not isinstance(group, str | Integral) or group not in mesh.sides:
-            return self.nodes_of_cells(mesh.cells_in(group))
-        if group in mesh.subdomains:
-            raise MeshError(
-                f"The group {group!r} is both a subdomain and a boundary. Pass dx({group!r}) "
-                f"for the subdomain or ds({group!r}) for the boundary."
-            )
-        return self.nodes_on(group)
-
     def interpolation(self, points: np.ndarray) -> csr_array:
         """The matrix [n, nodes] from nodal values to values at points [n, dim].
 
@@ -161,7 +141,7 @@ class Lagrange(Space):
         takes the value at the nearest point of the mesh.
         """
         cells, reference = locate(self.mesh, points, tolerance=0.5)
-        values, columns = self.tabulate(reference), self.cell_nodes[:, cells]
+        values, columns = self.element.tabulate(reference), self.cell_nodes[:, cells]
         rows = np.broadcast_to(np.arange(len(cells)), columns.shape)
         entries = values.ravel(), (rows.ravel(), columns.ravel())
         return csr_array(entries, shape=(len(cells), self.nodes))

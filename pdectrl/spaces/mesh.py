@@ -94,15 +94,6 @@ class Mesh:
         """The cells in an order that keeps neighbours together."""
         return KDTree(self.points.T[self.cell_nodes[0]], 64, balanced_tree=False).indices
 
-    @cached_property
-    def boundaries(self) -> dict[Group, np.ndarray]:
-        """The facets of each boundary group, as columns of `grid.facets`."""
-        return {key: np.sort(self._facet_numbers[sides]) for key, sides in self.sides.items()}
-
-    @cached_property
-    def _facet_numbers(self) -> np.ndarray:
-        return topology.number_sets(topology.side_vertices(self.cell, self.cell_nodes))
-
     def cells_in(self, group: Group | None = None) -> np.ndarray:
         """The cells of a subdomain, by default all."""
         return np.arange(self.ncells) if group is None else self._group(group, "subdomain")
@@ -113,10 +104,6 @@ class Mesh:
             return self._group(group, "boundary")
         joined = [self.sides[key] for seam in self.seams for key in seam]
         return np.setdiff1d(self.outer, np.concatenate(joined)) if joined else self.outer
-
-    def facets_in(self, group: Group | None = None) -> np.ndarray:
-        """The facets of `sides_in(group)`, as columns of `grid.facets`."""
-        return np.sort(self._facet_numbers[self.sides_in(group)])
 
     def _group(self, key: Group, kind: str) -> np.ndarray:
         kinds = {"subdomain": self.subdomains, "boundary": self.sides}

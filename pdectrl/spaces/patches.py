@@ -124,7 +124,7 @@ def node_patches(space: Lagrange, nodes: ArrayLike, cells: np.ndarray | None = N
     patches = []
     for node in np.unique(local):
         rows = np.flatnonzero(local == node)
-        rule = space.reference_nodes[:, [node]], np.ones(1)
+        rule = space.element.nodes[:, [node]], np.ones(1)
         patches.append(Patch(space.mesh, cells[column[rows]], *rule, rows=rows, pointwise=True))
     return patches
 

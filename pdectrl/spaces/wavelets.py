@@ -80,13 +80,6 @@ class Wavelets(Space):
         matrix = sp.kron(self.interpolation(points), sp.eye_array(self.components), "csr")
         return (matrix @ self._fields(coefficients).T).T
 
-    def project(self, function: Any) -> np.ndarray:
-        """The L² projection of an expression in `.x`."""
-        # The package's assembly stands on this folder, so it is fetched only here.
-        from pdectrl.assembly.projection import project
-
-        return project(function, self)
-
     def primal(self, index: int, x: Any) -> np.ndarray:
         """One function of the wavelet basis along an axis. The basis holds their products."""
         coefficients = splines.compose(self._unit(index), self.level)

@@ -11,10 +11,10 @@ import numpy as np
 
 from pdectrl.errors import StepError
 from pdectrl.model.model import Model
+from pdectrl.optimize.direct.sizes import Scales, Sizes, rounding, units
+from pdectrl.optimize.direct.transcription import Transcription
 from pdectrl.optimize.settings import Settings, carrying
-from pdectrl.optimize.sizes import Scales, Sizes, rounding, units
-from pdectrl.optimize.trajectory import Trajectory
-from pdectrl.optimize.transcription import Transcription
+from pdectrl.trajectory.trajectory import Trajectory
 
 # A spring in place of a bound is this much stiffer than the cost.
 _STIFF = 1e9
@@ -48,7 +48,7 @@ class Attempts:
 
         `multipliers` are those of the equations to start from, as [row, substep].
         """
-        from pdectrl.optimize.ipopt import INTERRUPTED, run_ipopt
+        from pdectrl.optimize.direct.ipopt import INTERRUPTED, run_ipopt
 
         start, horizon = self.reached, self.reached.horizon
         program = Transcription(horizon, start.unknowns, start.x)
@@ -130,7 +130,7 @@ class Attempts:
             "compl_inf_tol": 10 * tolerance,
             "dual_inf_tol": max(1.0, dual),
         }
-        options = {
+        options: dict[str, Any] = {
             **tolerances,
             **{f"acceptable_{name}": 100 * value for name, value in tolerances.items()},
             "acceptable_iter": 3,

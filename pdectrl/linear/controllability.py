@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse.csgraph import connected_components
 
-from pdectrl.optimize.linearize import linearize
+from pdectrl.linear.linearize import linearize
 from pdectrl.problem import Problem
 
 # How many times its estimated rounding error a coupling must be, to count.

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from pdectrl.errors import ConvergenceError, InputError
-from pdectrl.optimize.stages import Stage
+from pdectrl.linear.stages import Stage
 
 _UNBOUNDED = "The cost has no lower bound. Charge for each control, as in u**2 * dx."
 _UNREACHABLE = (

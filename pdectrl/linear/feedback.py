@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import fraction, require_known
 from pdectrl.errors import InputError
 from pdectrl.forms.leaves import Variable
+from pdectrl.linear import quadratic
+from pdectrl.linear.kalman import Filter, noise_moments
+from pdectrl.linear.quadratic import Diagonal, Law
+from pdectrl.linear.stages import Stage, Stages, check_size, start_of, with_sensors_as_rows
 from pdectrl.model.episode import Episode, model_of
-from pdectrl.model.instances import Instance, as_list
+from pdectrl.model.instances import Instance, only
 from pdectrl.model.interface import interface_of
 from pdectrl.model.model import Model
 from pdectrl.model.modes import CONTROL, NEW, OLD, Modes, Slab, has_modal_law
-from pdectrl.optimize import quadratic
-from pdectrl.optimize.kalman import Filter, noise_moments
-from pdectrl.optimize.quadratic import Diagonal, Law
-from pdectrl.optimize.stages import Stage, Stages, check_size, start_of, with_sensors_as_rows
-from pdectrl.problem import Problem, unknown
+from pdectrl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,8 +184,8 @@ class LinearFeedback:
         self._design: tuple[dict[str, Any], _DenseDesign | _ModalDesign] | None = None
         self._before: np.ndarray | None = None
         if self._modal:
-            for name in {*params, *(recipe.about or ())} - {*problem.variables, "t"}:
-                raise InputError(unknown(name, problem.variables, "name in an instance"))
+            named = [*params, *(recipe.about or ())]
+            require_known(named, [*problem.variables, "t"], "name in an instance")
         else:
             self._designed({})
 
@@ -247,15 +247,14 @@ def design(
     problem: Problem, method: str, params: Any, discount: float, forever: Any, about: Any
 ) -> LinearFeedback:
     model = model_of(problem)
-    if not isinstance(discount, Real) or not 0 < float(discount) <= 1:
-        raise InputError(f"`discount` must be above 0 and at most 1, not {discount!r}.")
+    discount = fraction(discount, "`discount`")
     if not has_modal_law(model):
         check_size(problem)
     if about is None or not problem.controls or model.static.any():
         remedy = "For a nonlinear problem give `about`, an instance from `steady`; or use `train`."
         require_linear_quadratic(model, method, remedy)
-    about = None if about is None else as_list(about)[0]
-    return LinearFeedback(problem, Recipe(float(discount), forever, about), as_list(params)[0])
+    about = None if about is None else only(about, method)
+    return LinearFeedback(problem, Recipe(discount, forever, about), only(params, method))
 
 
 @dataclass(frozen=True)

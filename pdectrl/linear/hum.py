@@ -15,15 +15,15 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.kernels.kronecker import along_axes
+from pdectrl.linear.feedback import require_linear_quadratic
+from pdectrl.linear.riccati import REMEDY, require_unbounded
 from pdectrl.model.result import Result
-from pdectrl.optimize.derivatives import Derivatives
-from pdectrl.optimize.feedback import require_linear_quadratic
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.metric import Metric
-from pdectrl.optimize.riccati import REMEDY, require_unbounded
-from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.progress import progress
 from pdectrl.spaces import splines
+from pdectrl.trajectory.derivatives import Derivatives
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.metric import Metric
+from pdectrl.trajectory.trajectory import Trajectory
 
 # Without a tolerance, the target is met to the first of these if it can be, else to the second.
 _EXACT, _NEAR = 1e-10, 1e-6

@@ -11,13 +11,13 @@ import numpy as np
 
 from pdectrl.errors import MeshError
 from pdectrl.spaces.connect import Group
-from pdectrl.spaces.contents import Block, Contents
 from pdectrl.spaces.elements import Cell, Element, element, monomials
 from pdectrl.spaces.geometry import ROUNDING
 from pdectrl.spaces.mesh import Mesh, build_mesh
-from pdectrl.spaces.read_abaqus import read_abaqus
-from pdectrl.spaces.read_gmsh import read_gmsh
-from pdectrl.spaces.read_meshio import read_meshio
+from pdectrl.spaces.readers.abaqus import read_abaqus
+from pdectrl.spaces.readers.contents import Block, Contents
+from pdectrl.spaces.readers.gmsh import read_gmsh
+from pdectrl.spaces.readers.others import read_meshio
 from pdectrl.spaces.topology import number_sets
 
 # For each family of cell types: the numbers of nodes that are read, and where meshio's nodes lie

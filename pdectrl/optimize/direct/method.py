@@ -11,19 +11,19 @@ from pdectrl.errors import ConvergenceError, StepError
 from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
-from pdectrl.optimize.attempts import TAME, Attempts, has_few_controls
-from pdectrl.optimize.derivatives import first_trajectory
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.settings import Guess, Settings, guess_of
-from pdectrl.optimize.sizes import (
+from pdectrl.optimize.direct.attempts import TAME, Attempts, has_few_controls
+from pdectrl.optimize.direct.sizes import (
     Sizes,
     expected_sizes,
     found_sizes,
     plain_sizes,
 )
-from pdectrl.optimize.trajectory import Trajectory
+from pdectrl.optimize.settings import Guess, Settings, guess_of
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
+from pdectrl.trajectory.derivatives import first_trajectory
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.trajectory import Trajectory
 
 _INFEASIBLE = (
     "no control meets the constraints and the equations. Loosen the constraints, widen the "

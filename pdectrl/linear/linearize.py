@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import InputError
+from pdectrl.linear.stages import Stages, check_size, with_sensors_as_rows
 from pdectrl.model import equations
 from pdectrl.model.episode import model_of
-from pdectrl.model.instances import as_list
+from pdectrl.model.instances import only
 from pdectrl.model.model import Model
-from pdectrl.optimize.stages import Stages, check_size, with_sensors_as_rows
 from pdectrl.problem import Problem
 
 
@@ -46,7 +46,7 @@ def linearize(problem: Problem, about: Any = None) -> Linearization:
     check_size(model_of(problem).problem)
     if model_of(problem).static.any():
         raise InputError("A static control is no input of a step. Declare it as a Parameter.")
-    stages = Stages.about(problem.derived(with_sensors_as_rows), as_list(about)[0])
+    stages = Stages.about(problem.derived(with_sensors_as_rows), only(about, "A linearization"))
     model, stage, ends = stages.model, stages.stage(0), stages.ends(0)
     size, z = model.current.stop, stages.first_column
     jacobian = stages.horizon.jacobian(model.dynamics.function, stages.horizon.variables, z).scipy()

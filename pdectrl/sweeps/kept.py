@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-import pdectrl
 from pdectrl.atomic import replacing
 from pdectrl.errors import InputError
+from pdectrl.learn.policy import Policy, load_policy
+from pdectrl.model.result import Result, load
 
 _CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
 
@@ -41,9 +42,8 @@ def write(path: Path, value: Any, case: str) -> None:
             if (kind is np.ndarray or isinstance(part, np.generic)) and not part.dtype.hasobject:
                 name = member(part, lambda array, path: np.save(path, array), ".npy")
                 return ["array" if kind is np.ndarray else "number", name]
-            if kind.__module__.startswith("pdectrl.") and kind.__name__ in ("Result", "Policy"):
-                suffix = ".h5" if kind.__name__ == "Result" else ".npz"
-                return [kind.__name__, member(part, kind.save, suffix)]
+            if kind in (Result, Policy):
+                return [kind.__name__, member(part, kind.save, ".h5" if kind is Result else ".npz")]
             raise InputError(
                 f"A {kind.__name__} cannot be kept without code. Return results, policies, "
                 "numbers, arrays or text, or lists and dicts of them."
@@ -69,8 +69,7 @@ def read(path: Path) -> Any:
             if kind in ("array", "number"):
                 array = np.load(file, allow_pickle=False)
                 return array if kind == "array" else array[()]
-            # By their public names, so that only a sweep that holds such values loads their code.
-            return pdectrl.load(file) if kind == "Result" else pdectrl.load_policy(file)
+            return load(file) if kind == "Result" else load_policy(file)
 
         description = json.loads(archive.read("run.json"))
         if description["key"] != path.stem:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.metric import Metric
+from pdectrl.optimize.direct.transcription import Transcription
 from pdectrl.optimize.penalty import Augmented, first_penalties
-from pdectrl.optimize.trajectory import Trajectory
-from pdectrl.optimize.transcription import Transcription
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.metric import Metric
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 @dataclass(frozen=True, eq=False)

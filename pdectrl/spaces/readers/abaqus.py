@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdectrl.spaces.contents import Block, Contents, rows_by_tag, rows_of
+from pdectrl.spaces.readers.contents import Block, Contents, rows_by_tag, rows_of
 
 # The names of elements in each dimension end in their number of nodes, which gives the cell type.
 _NAMES = {

@@ -14,8 +14,8 @@ from pdectrl.kernels.linear import Inverse, SingularError
 from pdectrl.kernels.sparse import Matrices
 from pdectrl.memory import SMALL, room
 from pdectrl.model.result import Record, Result
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.piece import Piece
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.piece import Piece
 
 
 class Trajectory:

@@ -9,9 +9,9 @@ import numpy as np
 
 from pdectrl.errors import StepError
 from pdectrl.kernels.sparse import Matrices
-from pdectrl.optimize.horizon import EVERY, Horizon
-from pdectrl.optimize.piece import Piece
-from pdectrl.optimize.trajectory import Trajectory
+from pdectrl.trajectory.horizon import EVERY, Horizon
+from pdectrl.trajectory.piece import Piece
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 def first_trajectory(horizon: Horizon, x: np.ndarray) -> Trajectory:

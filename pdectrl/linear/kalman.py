@@ -11,9 +11,9 @@ import scipy.linalg
 from pdectrl.errors import InputError
 from pdectrl.forms.leaves import Variable
 from pdectrl.forms.symbols import ParameterVariable
+from pdectrl.linear.stages import Stages
 from pdectrl.model.episode import Episode, guess_integrals
-from pdectrl.model.instances import Instance, draw, draw_noise
-from pdectrl.optimize.stages import Stages
+from pdectrl.model.instances import Instance, draw
 from pdectrl.problem import Problem
 
 # Beside the prior's spread, every part of the start is uncertain by this fraction of it.
@@ -103,7 +103,7 @@ def _first_samples(problem: Problem, stages: Stages, known: Instance) -> np.ndar
     noisy = {parameter.name for parameter in problem.parameters if parameter.each_step}
     known = {name: value for name, value in known.items() if name not in noisy}
     instances = [{**drawn, **known} for drawn in draw(problem, rng, count)]
-    episode = Episode(model, instances, draw_noise(model, instances, rng), tolerant=True)
+    episode = Episode(model, instances, rng, tolerant=True)
     z = episode.first
     # A state that starts from zero has its size only after a few steps.
     for _ in range(min(len(problem.states), model.problem.steps)):

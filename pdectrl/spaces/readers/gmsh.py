@@ -12,7 +12,7 @@ from meshio import CellBlock
 from meshio.gmsh import gmsh_to_meshio_type
 
 from pdectrl.spaces.connect import Group
-from pdectrl.spaces.contents import Block, Contents, rows_by_tag, rows_of
+from pdectrl.spaces.readers.contents import Block, Contents, rows_by_tag, rows_of
 
 _SECTION = re.compile(rb"\$(\w+)[ \t]*\r?\n")
 _PHYSICAL_NAME = re.compile(r'(\d)\s+(-?\d+)\s+"(.*)"')

@@ -9,8 +9,8 @@ from typing import Any
 import casadi
 import numpy as np
 
-from pdectrl.optimize.sizes import Scales
-from pdectrl.optimize.transcription import Sum, Transcription
+from pdectrl.optimize.direct.sizes import Scales
+from pdectrl.optimize.direct.transcription import Sum, Transcription
 
 INTERRUPTED = "Interrupted"
 _QUIET = {"print_level": 0, "sb": "yes"}

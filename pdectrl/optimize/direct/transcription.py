@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from pdectrl.assembly.function import Function
 from pdectrl.kernels.sparse import Entries, Matrices, Pattern
 from pdectrl.model.equations import PIN
-from pdectrl.optimize.horizon import EVERY, Horizon
-from pdectrl.optimize.metric import used_controls
+from pdectrl.trajectory.horizon import EVERY, Horizon
+from pdectrl.trajectory.metric import used_controls
 
 
 @dataclass(frozen=True, eq=False)

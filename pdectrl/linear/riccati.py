@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pdectrl.errors import InputError
+from pdectrl.linear.feedback import LinearFeedback, Recipe, require_linear_quadratic
+from pdectrl.linear.stages import check_size
 from pdectrl.model.episode import model_of
+from pdectrl.model.failure import answer
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
 from pdectrl.model.modes import has_modal_law
 from pdectrl.model.result import Result
 from pdectrl.model.simulate import run
-from pdectrl.optimize.feedback import LinearFeedback, Recipe, require_linear_quadratic
-from pdectrl.optimize.stages import check_size
 from pdectrl.problem import Problem
 from pdectrl.spaces.cube import Cube
 
@@ -36,4 +37,4 @@ def solve_riccati(problem: Problem, instance: Instance) -> Result:
     require_unbounded(model, "The Riccati method")
     require_linear_quadratic(model, "The Riccati method", REMEDY)
     policy = LinearFeedback(problem, Recipe(1.0, None, None), instance, truth=True)
-    return replace(run(model, policy, [instance])[0], method="riccati", iterations=1)
+    return replace(answer(run(model, policy, [instance]), instance), method="riccati", iterations=1)

@@ -16,10 +16,10 @@ from pdectrl.forms.symbols import Coarse, Data
 from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.problem import Problem
 from pdectrl.shaped import Shaped
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.trajectory import Trajectory
 
 _LARGEST, _BYTES = 6000, 4e9
 

@@ -10,20 +10,17 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import solve_banded
 
-from pdectrl.assembly.function import Function
-from pdectrl.assembly.layout import Layout
-from pdectrl.assembly.projection import solve_mass
-from pdectrl.assembly.terms import Term
+from pdectrl.assembly.projection import mass_matrix, solve_mass
 from pdectrl.forms.leaves import variables_in
-from pdectrl.forms.measures import Functional, Measure, ds, dx
+from pdectrl.forms.measures import Functional, ds, dx
 from pdectrl.forms.symbols import ControlVariable
 from pdectrl.kernels.chebyshev import chebyshev
 from pdectrl.kernels.linear import Solver, for_series
 from pdectrl.kernels.sparse import Matrices, Pattern
 from pdectrl.model.model import Model
-from pdectrl.optimize.horizon import Horizon
-from pdectrl.optimize.trajectory import Trajectory
 from pdectrl.spaces.wavelets import Wavelets
+from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.trajectory import Trajectory
 
 
 class Metric:
@@ -98,10 +95,10 @@ class _Block:
             self._in_time[:-1] += max(curvature[old, old].trace() / matrix.trace(), link**2)
             self._bands = np.vstack([np.full(steps, link), self._in_time, np.full(steps, link)])
         if not self.is_charged:
-            matrix = _mass(model, control, horizon.start)
+            matrix = _mass(model, control)
         elif control.space and matrix.sum() < 0.1 * matrix.trace():
             # The cost is on the gradient, and may let a constant go free.
-            mass = _mass(model, control, horizon.start)
+            mass = _mass(model, control)
             smallest = used.sum() ** (-2 / control.space.mesh.dim)
             matrix = matrix + mass * (smallest * matrix.trace() / mass.trace())
         diagonal = matrix.diagonal()
@@ -178,12 +175,11 @@ def _curvature(trajectory: Trajectory) -> sp.csr_array:
     return total.tocsr()
 
 
-def _mass(model: Model, control: ControlVariable, z: np.ndarray) -> sp.csr_array:
+def _mass(model: Model, control: ControlVariable) -> sp.csr_array:
     """The L² product over the cells on which a control acts, or else over the facets."""
     if control.space is None:
         return sp.eye_array(1, format="csr")
-    problem, outputs = model.problem, Layout()
-    outputs.add(control, "test", model.layout.dofs(control))
+    problem = model.problem
     inside = [
         functional.measure.kind
         for _, expression in problem.expressions()
@@ -191,7 +187,4 @@ def _mass(model: Model, control: ControlVariable, z: np.ndarray) -> sp.csr_array
         if control in variables_in(functional)
     ]
     on_facets = "dx" not in inside and ("ds" in inside or any(s.dirichlet for s in problem.states))
-    measure: Measure = control.on or (ds if on_facets else dx)
-    terms = [Term(leaf * leaf.as_role("test"), measure) for leaf in control.leaves()]
-    function = Function(terms, model.layout, outputs, problem.mesh)
-    return function.matrix(z).scipy()[:, model.layout.span(control)]
+    return mass_matrix(control, control.on or (ds if on_facets else dx), problem.mesh)

@@ -12,7 +12,7 @@ import numpy as np
 from meshio._helpers import reader_map  # meshio.read prints, and exits on a bad file
 
 from pdectrl.spaces.connect import Group
-from pdectrl.spaces.contents import Block, Contents, rows_by_tag
+from pdectrl.spaces.readers.contents import Block, Contents, rows_by_tag
 
 # What programs call the cell data that holds group numbers, the most telling first.
 _TAG_NAMES = (

@@ -10,7 +10,7 @@ import numpy as np
 from pdectrl.assembly.function import Function
 from pdectrl.kernels.recurrence import Recurrence
 from pdectrl.kernels.sparse import Matrices
-from pdectrl.optimize.horizon import EVERY, Horizon, Output
+from pdectrl.trajectory.horizon import EVERY, Horizon, Output
 
 
 class Piece:

@@ -16,9 +16,9 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from pdectrl.errors import InputError, RunError
-from pdectrl.runs import kept
-from pdectrl.runs.keys import Digests
 from pdectrl.runs.spread import spread
+from pdectrl.sweeps import kept
+from pdectrl.sweeps.keys import Digests
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,1 @@
+"""Linear problems with quadratic costs: their matrices, exact optima and feedback laws."""

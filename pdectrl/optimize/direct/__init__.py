@@ -1,0 +1,1 @@
+"""The direct method: the whole horizon as one sparse program for IPOPT."""

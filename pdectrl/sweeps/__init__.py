@@ -1,0 +1,1 @@
+"""One function on many cases, with the finished runs kept on disk."""

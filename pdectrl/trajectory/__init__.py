@@ -1,0 +1,1 @@
+"""One instance over its whole horizon, with exact derivatives by the controls."""
