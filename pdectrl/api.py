@@ -3,34 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sympy import (
-    And,
-    Not,
-    Or,
-    acos,
-    asin,
-    atan,
-    atan2,
-    cos,
-    cosh,
-    erf,
-    exp,
-    pi,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
-from sympy import Eq as eq
-from sympy import Ge as ge
-from sympy import Gt as gt
-from sympy import Le as le
-from sympy import Lt as lt
-from sympy import Ne as ne
-from sympy import log as ln
-
 from pdectrl.assembly.projection import project
 from pdectrl.errors import (
     ConvergenceError,
@@ -43,6 +15,36 @@ from pdectrl.errors import (
     StepError,
 )
 from pdectrl.forms.constraint import Constraint
+from pdectrl.forms.functions import (
+    And,
+    Not,
+    Or,
+    acos,
+    asin,
+    atan,
+    atan2,
+    conditional,
+    cos,
+    cosh,
+    eq,
+    erf,
+    exp,
+    ge,
+    gt,
+    le,
+    ln,
+    lt,
+    max_value,
+    min_value,
+    ne,
+    pi,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
 from pdectrl.forms.leaves import t
 from pdectrl.forms.measures import at, by_region, ds, dx
 from pdectrl.forms.operators import (
@@ -50,7 +52,6 @@ from pdectrl.forms.operators import (
     Identity,
     as_matrix,
     as_vector,
-    conditional,
     cross,
     curl,
     det,
@@ -59,8 +60,6 @@ from pdectrl.forms.operators import (
     grad,
     inner,
     inv,
-    max_value,
-    min_value,
     nabla_grad,
     outer,
     skew,

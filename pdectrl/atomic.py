@@ -10,7 +10,7 @@ from pdectrl.errors import InputError
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"Expected the path of a file, not {path!r:.80}.")
     return Path(path).expanduser()
 

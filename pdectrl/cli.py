@@ -249,7 +249,10 @@ def _solve(args: argparse.Namespace) -> Answer:
 def _simulate(args: argparse.Namespace) -> Answer:
     """Run a problem under saved controls, a saved policy or no control."""
     problem, params = _problem(args, "Simulating")
-    result = pc.simulate(problem, _saved(args.controls), params, args.seed)
+    held = {c.name: params.pop(c.name) for c in problem.controls if c.name in params}
+    if held and args.controls:
+        raise InputError("--set holds a control constant, so it cannot go with --controls.")
+    result = pc.simulate(problem, held or _saved(args.controls), params, args.seed)
     return _answer(result, args.output, cost=result.cost, violations=result.violations)
 
 

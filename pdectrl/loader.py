@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pdectrl.arguments import require_known
+from pdectrl.atomic import as_path
 from pdectrl.errors import InputError
 from pdectrl.model.instances import draw
 from pdectrl.problem import Problem
@@ -64,11 +65,11 @@ def pinned(problem: Problem, params: Mapping[str, Any]) -> Problem:
 
 @contextmanager
 def _definition(source: str | Path) -> Iterator[Any]:
-    if source in (files := gallery_files()):
+    if str(source) in (files := gallery_files()):
         yield import_module(f"pdectrl.problems.{source}").problem
         return
-    path = Path(source).expanduser().resolve()
-    if path.suffix != ".py":
+    path = as_path(source).resolve()
+    if path.suffix.lower() != ".py":
         require_known([str(source)], files, "problem", hint=" Or give a .py file's path.")
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 import cloudpickle
 
-from pdectrl.arguments import count, require_known
+from pdectrl.arguments import count, flag, positive, require_function, require_known
+from pdectrl.assembly.translate import check_functions
 from pdectrl.errors import DeclarationError
 from pdectrl.forms import checks, values
 from pdectrl.forms.constraint import Constraint
@@ -197,12 +196,10 @@ class Problem:
             yield "prior", tuple(dict(instance) for instance in listed)
 
     def _check_settings(self) -> None:
-        if (
-            not (isinstance(self.horizon, Real) or getattr(self.horizon, "is_comparable", False))
-            or not 0 < float(self.horizon) < math.inf
-        ):
-            raise DeclarationError(f"`horizon` must be a positive number, not {self.horizon!r}.")
-        object.__setattr__(self, "horizon", float(self.horizon))
+        object.__setattr__(self, "horizon", positive(self.horizon, "`horizon`", DeclarationError))
+        flag(self.continuing, "`continuing`", DeclarationError)
+        if callable(self.prior):
+            require_function(self.prior, "rng, n", "`prior`", DeclarationError)
         for name in ("steps", "substeps"):
             number = count(getattr(self, name), f"`{name}`", DeclarationError)
             object.__setattr__(self, name, number)
@@ -222,10 +219,14 @@ class Problem:
                 raise DeclarationError(f"Sensor {name!r} has another symbol's name. Rename it.")
         for instance in self.prior if isinstance(self.prior, tuple) else ():
             require_known(instance, [*self.variables, "t"], "name in the prior", DeclarationError)
+            for name, value in instance.items():
+                if not values.is_symbolic(value):
+                    values.numbers(value, f"{name!r} in the prior")
 
     def _check_expressions(self) -> None:
         for what, expression in self.expressions():
             checks.check_expression(expression, what, self.mesh)
+            check_functions(expression)
             if not what.startswith("sensor") and any(
                 isinstance(v, Coarse) for v in variables_in(expression)
             ):

@@ -10,6 +10,11 @@ import numpy as np
 import sympy
 
 from pdectrl.errors import DeclarationError
+from pdectrl.habits import Scalar, refusal
+
+
+class _IndexError(DeclarationError, IndexError):
+    pass
 
 
 class Declared:
@@ -20,7 +25,7 @@ class Declared:
     def __getattr__(self, name: str) -> Any:
         if name in ("space", "initial", "dirichlet", "lower", "upper", "scale", "value", "prior"):
             return getattr(self.variable, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return Scalar.__getattr__(self, name)  # type: ignore[arg-type]
 
     @property
     def test(self) -> Any:
@@ -45,6 +50,10 @@ class Shaped(Declared, sympy.ImmutableDenseMatrix):
     # NumPy would broadcast a column against a row, so it must leave the arithmetic to us.
     __array_ufunc__, _op_priority = None, 11.0
 
+    __lt__ = __le__ = __gt__ = __ge__ = __rtruediv__ = __float__ = refusal(
+        "{} is a vector or a matrix. Take a component, or its length sqrt(dot(u, u))."
+    )
+
     @property
     def variable(self) -> Any:
         variable = getattr(self[0, 0], "variable", None)
@@ -58,7 +67,10 @@ class Shaped(Declared, sympy.ImmutableDenseMatrix):
     def __getitem__(self, key: Any) -> Any:
         """One index of a matrix gives a row. A row is a vector like any other."""
         is_row = isinstance(key, Integral) and self.cols > 1
-        part = super().__getitem__((key, slice(None)) if is_row else key)
+        try:
+            part = super().__getitem__((key, slice(None)) if is_row else key)
+        except IndexError:
+            raise _IndexError(f"{self.tolist()} has no entry {key}. Count from 0.") from None
         return part.T if isinstance(part, Shaped) and part.rows == 1 else part
 
     def __pow__(self, exponent: Any) -> Any:
@@ -69,7 +81,10 @@ class Shaped(Declared, sympy.ImmutableDenseMatrix):
     def __mul__(self, other: Any) -> Any:
         other = _operand(other)
         if isinstance(other, Shaped) and self.cols != other.rows:
-            raise DeclarationError("Two vectors cannot be multiplied with *. Use dot or inner.")
+            raise DeclarationError(
+                f"The shapes {self.shape} and {other.shape} do not fit in a product. Use dot or "
+                "inner for two vectors."
+            )
         return super().__mul__(other)
 
     def __rmul__(self, other: Any) -> Any:
@@ -77,7 +92,10 @@ class Shaped(Declared, sympy.ImmutableDenseMatrix):
         return Shaped.__mul__(other, self) if isinstance(other, Shaped) else super().__rmul__(other)
 
     def __matmul__(self, other: Any) -> Any:
-        return (self.T * _operand(other))[0, 0] if self.cols == 1 else self * other
+        if self.cols > 1 or not isinstance(other := _operand(other), Shaped):
+            return self * other
+        row = self.T * other
+        return row.T if other.cols > 1 else row[0, 0]
 
     def __rmatmul__(self, other: Any) -> Any:
         return _operand(other) @ self
@@ -95,7 +113,8 @@ class Shaped(Declared, sympy.ImmutableDenseMatrix):
             return self
         raise DeclarationError(
             f"Shapes differ in the sum of {self.tolist()} and {other}. Take a component, as in "
-            "grad(y)[0], or build a vector with as_vector."
+            "grad(y)[0], or build a vector with as_vector. Values at the nodes go in "
+            "Data(values, V)."
         )
 
     __radd__ = __add__

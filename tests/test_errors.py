@@ -1,5 +1,7 @@
 """Mistakes that users make. Each raises a PdectrlError that names the cause."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -101,7 +103,7 @@ MISTAKES = [
     (lambda: problem(running_cost=Parameter("p", t) * y * dx), "varies in time"),
     (lambda: problem(running_cost=Control("c", upper=k)), "use a Constraint"),
     (lambda: pc.simulate(with_state(initial=1 / V.x[0])), "NaN or infinite"),
-    (lambda: pc.simulate(ode(sympy.gamma(m))), "gamma"),
+    (lambda: ode(sympy.gamma(m)), "gamma"),
     (lambda: pc.simulate(FORM), "Expected a pdectrl.Problem"),
     (lambda: simulate({"f": 1}), "Unknown control"),
     (lambda: simulate({"u": np.ones((5, 16))}), r"shape \(4, 16\)"),
@@ -132,6 +134,51 @@ MISTAKES = [
     (lambda: pc.train(rod(), "PPO"), "Unknown algorithm"),
     (lambda: pc.train(rod(), "ppo", learningrate=1), "Did you mean 'learning_rate'"),
     (lambda: pc.compare(rod(), [None]), "by name"),
+    # Habits from Python, NumPy and SymPy
+    (lambda: np.sin(V.x[0]), "pdectrl's sin"),
+    (lambda: math.exp(t), "not those of math"),
+    (lambda: max(y, 0), "max_value"),
+    (lambda: 0.2 < V.x[0] < 0.5, "join conditions"),
+    (lambda: 1 if t < 1 else 0, "Use conditional"),
+    (lambda: (V.x[0] < 0.5) * v, "is no number"),
+    (lambda: y ^ 2, r"with \*\*"),
+    (lambda: y(0.5, 0.5), "is no function"),
+    (lambda: y[0], "is a scalar"),
+    (lambda: V.x[2], "Count from 0"),
+    (lambda: w > 0, "Take a component"),
+    (lambda: pc.sqrt(w), "Expected a scalar"),
+    (lambda: pc.sin("x"), "Expected a number or an expression"),
+    (lambda: pc.And(y > 0, 1), "Expected a comparison"),
+    (lambda: y.subs(t, 1), "cannot be substituted"),
+    (lambda: problem(running_cost=(y - np.ones(16)) ** 2 * dx), r"Data\(values, V\)"),
+    (lambda: problem(form=FORM + sympy.DiracDelta(V.x[0] - 0.5) * v * dx), "point source"),
+    (lambda: ode(sympy.Function("f")(t)), "cannot be evaluated"),
+    # What would otherwise vanish, or mean something else
+    (lambda: dx(2, 3), "one tuple"),
+    (lambda: y**2 * dx * dx, "Remove one measure"),
+    (lambda: problem(form=FORM + y * (v * dx) * dx), "two measures"),
+    (lambda: y * Dt(v), "Put Dt on the state"),
+    (lambda: problem(form=FORM + Control("c", V, on="left") * v * dx), "where it is zero"),
+    (lambda: problem(form=FORM + Control("c", V, on="left") * v * ds("top")), "where it is zero"),
+    (lambda: Control("c", static="False"), "True or False"),
+    (lambda: pc.Data(np.ma.masked_equal([1, -999], -999), times=[0, 1]), "masked"),
+    (lambda: simulate(params={"y": np.ma.masked_less(np.arange(16.0), 1)}), "masked"),
+    (lambda: pc.Data([1, 2], times=np.array([0, 60], "timedelta64[s]")), "timedelta64"),
+    (lambda: problem(horizon=np.timedelta64(60, "ns")), "positive number"),
+    (lambda: simulate(keep=True), "at which a step ends"),
+    # Functions and options
+    (lambda: Parameter("k", 1, prior=scipy.stats.norm(0, -1)), "cannot give"),
+    (lambda: problem(prior=lambda rng: {}), r"function of \(rng, n\)"),
+    (lambda: simulate(lambda t, y: {}), r"function of \(obs\)"),
+    (lambda: pc.Simulator([m], lambda values, dt: values), "first argument"),
+    (lambda: pc.mpc(rod(), 2, "ipopt"), "Unknown method"),
+    (lambda: pc.lqr(problem(running_cost=u**2 * dx))(np.ones(16)), "takes a dict"),
+    (lambda: pc.make_env(rod()).reset(seed=-1), "whole number"),
+    (lambda: pc.train(rod(), "ppo", learning_rate="3e-4"), "positive number"),
+    (lambda: pc.train(rod(), "ppo", policy_kwargs={"layers": 2}), "refuses its options"),
+    (lambda: pc.train(rod(), "apg", episodes=0), "positive integer"),
+    (lambda: pc.identify(problem(), k, simulate()), "as text"),
+    (lambda: pc.identify(problem(), "k", pc.Experiment(np.ones((5, 16)))), "Give each experiment"),
 ]
 
 

@@ -333,3 +333,20 @@ def test_an_equation_without_dt_holds_at_the_end_with_data_and_restarts_exactly(
     assert whole["w"][1:] == pytest.approx(whole.times[1:] + 1)
     rest = pc.simulate(problem.replace(horizon=0.5, steps=2), whole, whole.state(0.5) | {"t": 0.5})
     assert rest["y"] == pytest.approx(whole["y"][2:])
+
+
+def test_a_vector_times_a_matrix_is_dot():
+    w, matrix = pc.State("w", pc.Lagrange(pc.rectangle(1, 1), shape=2)), [[1, 2], [3, 4]]
+    assert list(w @ pc.as_matrix(matrix)) == [w[0] + 3 * w[1], 2 * w[0] + 4 * w[1]]
+
+
+def test_data_as_a_csv_reader_gives_it():
+    table, y = np.float32([[0, 1], [0.35, 2], [0.7, 3]]), pc.State("y")
+    load = pc.Data(table[:, 1:], times=table[:, :1])
+    problem = pc.Problem(form=(Dt(y) - load) * y.test, horizon=0.7, steps=4)
+    assert pc.simulate(problem)["y"][-1] == pytest.approx(1.4)
+
+
+def test_a_projection_is_orthogonal():
+    V = pc.Lagrange(pc.interval(1))
+    assert pc.project(V.x[0] ** 2, V) == pytest.approx([-1 / 6, 5 / 6])

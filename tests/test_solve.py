@@ -267,3 +267,19 @@ def test_springs_end_on_the_bounds_at_the_optimum(limit):
     assert direct.iterations <= (6 if limit == 3 else 20)
     assert direct.cost == pytest.approx(pc.solve(problem, "adjoint").cost, rel=1e-9)
     assert direct.cost == pytest.approx(pc.simulate(problem, direct).cost, rel=1e-10)
+
+
+def test_identify_refuses_a_value_that_the_data_did_not_choose():
+    from scipy.stats import uniform
+
+    y, rate = pc.State("y", initial=1), pc.Parameter("rate", 1.0, prior=uniform(0.5, 1))
+    form, price = (Dt(y) + rate * y) * y.test, pc.Parameter("price", 1.0)
+    problem = pc.Problem(form=form, running_cost=price * y, horizon=1, steps=8)
+    with pytest.raises(pc.ConvergenceError, match="Widen the prior"):
+        pc.identify(problem, "rate", pc.simulate(problem, params={"rate": 3.0}))
+    with pytest.raises(pc.InputError, match="cannot be fitted"):
+        pc.identify(problem, "price", pc.simulate(problem))
+    measured = pc.simulate(problem, params={"rate": 1.5})["y"]
+    measured[3] = -999
+    fitted = pc.identify(problem, "rate", pc.Experiment({"y": np.ma.masked_equal(measured, -999)}))
+    assert fitted["rate"] == pytest.approx(1.5)

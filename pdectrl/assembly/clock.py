@@ -134,11 +134,13 @@ def sample(data: DataVariable, start: np.ndarray, end: np.ndarray) -> np.ndarray
 
     times = data.times
     assert times is not None
-    slack = 1e-9 * (times[-1] - times[0]) + 4 * np.spacing(abs(times).max())
+    # Times that were stored in single precision may fall just short.
+    slack = 1e-6 * (times[-1] - times[0]) + 4 * np.spacing(abs(times).max())
     if start.min() < times[0] - slack or end.max() > times[-1] + slack:
         raise InputError(
-            f"Data covers the times {times[0]:g} to {times[-1]:g}, but is needed from "
-            f"{start.min():g} to {end.max():g}. Extend it, or change the horizon or the start 't'."
+            f"Data covers the times {times[0]:.12g} to {times[-1]:.12g}, but is needed from "
+            f"{start.min():.12g} to {end.max():.12g}. Extend it, or change the horizon or the "
+            "start 't'."
         )
     line = make_interp_spline(times, data.samples, k=1, check_finite=False)
     values, long = line(end), end > start

@@ -68,6 +68,19 @@ _REWRITES = {
 FUNCTIONS = (*_RULES, *SLOPES, *_REWRITES, "atan2")
 
 
+def check_functions(expression: sympy.Basic) -> None:
+    for part in expression.atoms(sympy.Function, sympy.Derivative, sympy.Integral):
+        if type(part).__name__ not in (*FUNCTIONS, "Difference") and not part.is_number:
+            raise _unknown(part)
+
+
+def _unknown(part: sympy.Basic) -> DeclarationError:
+    return DeclarationError(
+        f"The function {type(part).__name__} in {part} cannot be evaluated. Write it with "
+        "arithmetic, elementary functions, grad, Dt and conditional, or tabulate it as Data."
+    )
+
+
 class Translator:
     """Puts expressions on a tape. `symbol` gives the value of each symbol."""
 
@@ -93,10 +106,7 @@ class Translator:
         if name in _REWRITES and (other := expression.rewrite(_REWRITES[name])) != expression:
             return self(other)
         if name not in (*_RULES, *SLOPES, "atan2"):
-            raise DeclarationError(
-                f"The function {name} in {expression} cannot be evaluated. Write it with "
-                "arithmetic, elementary functions and conditional, or tabulate it as Data."
-            )
+            raise _unknown(expression)
         args: list[Any] = [self(arg) for arg in expression.args]
         if name == "Pow" and not any(isinstance(arg, Node) for arg in args) and args[0] <= 0:
             return self._tape.node("power", *args)  # The machine's NaN, not Python's exception.

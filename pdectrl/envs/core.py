@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -124,9 +125,9 @@ class Core:
 
 
 def params_in(options: dict[str, Any] | None) -> Any:
-    if others := (options or {}).keys() - {"params"}:
+    if options and not (isinstance(options, Mapping) and options.keys() == {"params"}):
         raise InputError(
-            f"Unknown reset option(s) {sorted(others)}. An instance goes in "
+            f"Unknown reset options: {options!r:.80}. An instance goes in "
             "options={'params': {...}}."
         )
-    return (options or {}).get("params")
+    return options["params"] if options else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -11,6 +12,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from pdectrl.envs.core import METADATA, Core, params_in
+from pdectrl.errors import InputError
 from pdectrl.model.instances import generator
 from pdectrl.problem import Problem
 
@@ -32,7 +34,7 @@ class Env(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start from `options["params"]`, or else from an instance drawn from the prior."""
-        super().reset(seed=seed)
+        super().reset(seed=_whole(seed))
         return self._core.reset(self.np_random, params_in(options))[0], self._core.start_info(0)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -63,7 +65,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         if isinstance(seed, list | tuple):
             self.np_random = generator(seed)
         else:
-            super().reset(seed=seed)
+            super().reset(seed=_whole(seed))
         seen = self._core.reset(self.np_random, params_in(options))
         params = [self._core.start_info(k)["params"] for k in range(self.num_envs)]
         return seen, self._info(params=params)
@@ -88,3 +90,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     def _info(self, /, **entries: Any) -> dict[str, Any]:
         """With the masks by which Gymnasium says which members have each entry."""
         return entries | {f"_{name}": np.ones(self.num_envs, bool) for name in entries}
+
+
+def _whole(seed: Any) -> int | None:
+    """Gymnasium takes only Python's own integers."""
+    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise InputError(f"A seed is a whole number, zero or more, not {seed!r:.80}.")
+    return None if seed is None else int(seed)

@@ -48,15 +48,19 @@ def export(result: Any, path: Any, extra: Mapping[str, Any]) -> None:
     others = [("sensor", *pair) for pair in (problem.sensors or {}).items()]
     others += [("constraint", c.name, c.expr) for c in problem.constraints]
     others += [("extra", str(k), values.expression(e, repr(k))) for k, e in extra.items()]
+    asked = set()
     for kind, name, expression in others:
         if wanted.get(name, (None, None))[1] != expression:
             key = name if kind == "sensor" and name not in problem else expression
             while name in wanted or name == "t":
                 name = f"{kind} {name}"
             wanted[name] = key, expression
+            asked |= {name} if kind == "extra" else set()
     default = finest(variable.space for variable in problem.variables.values())
     spaces = {name: natural_space(e, default) for name, (_, e) in wanted.items()}
     keys = {k: key for k, (key, _) in wanted.items() if (spaces[k] is None) == (suffix == ".csv")}
+    for name in asked - keys.keys():
+        raise InputError(f"{name!r} does not suit {path}. Fields go to .xdmf, and numbers to .csv.")
     if not keys:
         raise InputError(
             "The result has no plain numbers. Name some, as in export(path, {'mean': y * dx})."

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import sympy
 
 from pdectrl.errors import DeclarationError
-from pdectrl.forms.leaves import GEOMETRY, Difference, Leaf, Variable, dimension, leaves_in
+from pdectrl.forms.leaves import (
+    GEOMETRY,
+    Difference,
+    Leaf,
+    Variable,
+    dimension,
+    leaves_in,
+    variables_in,
+)
 from pdectrl.forms.measures import Functional, Region, spatial_leaves
 from pdectrl.forms.symbols import ControlVariable, StateVariable
 from pdectrl.spaces.coordinates import Axis, H
@@ -25,6 +34,12 @@ def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> N
         raise DeclarationError(
             f"There is NaN, a division by zero or a complex number in {what}. Check its constants."
         )
+    for delta in expression.atoms(sympy.DiracDelta):
+        if not any(isinstance(v, StateVariable | ControlVariable) for v in variables_in(delta)):
+            raise DeclarationError(
+                f"There is a Dirac delta in {what}, or the slope of a jump. Write a point source "
+                "as at(v, point), and an impulse as Data or an initial value."
+            )
     regions = [leaf.variable for leaf in leaves_in(expression) if isinstance(leaf.variable, Region)]
     functionals = expression.atoms(Functional)
     if mesh is None:
@@ -54,6 +69,26 @@ def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> N
         if kind != "ds" and any(getattr(s, "kind", "") == "n" for s in spatial_leaves(part)):
             raise DeclarationError(f"The normal in {what} stands outside ds. It exists only there.")
     dimension(expression)
+    _check_confined(expression, what, mesh)
+
+
+def _check_confined(expression: sympy.Basic, what: str, mesh: Mesh) -> None:
+    """A control that is integrated only where it is zero would vanish without a word."""
+    for control in variables_in(expression):
+        if not isinstance(control, ControlVariable) or not (on := control.on):
+            continue
+        measures = [f.measure for f in expression.atoms(Functional) if f.has(*control.leaves())]
+        members = mesh.cells_in if on.kind == "dx" else mesh.sides_in
+        if measures and not any(
+            np.isin(members(on.group), members(m.group)).any()
+            if m.kind == on.kind
+            else m.kind != "dx"
+            for m in measures
+        ):
+            raise DeclarationError(
+                f"Control {control.name!r} is confined to {on}, but in {what} it stands only in "
+                f"{measures[0]}, where it is zero. Integrate its term over {on}."
+            )
 
 
 def check_number(expression: sympy.Basic, what: str) -> None:
@@ -124,6 +159,8 @@ def _check_linear(term: sympy.Expr) -> None:
         parts = term.args
     elif isinstance(term, sympy.Piecewise) and not any(_has_test(c) for _, c in term.args):
         parts = [branch for branch, _ in term.args]
+    elif isinstance(term, Functional) and any(map(_has_test, term.integrand.atoms(Functional))):
+        raise DeclarationError(f"The form's term {term} has two measures. Give each term one.")
     elif len(tested) == 1 and isinstance(term, sympy.Mul | Functional | Difference):
         parts = tested
     else:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pdectrl.arguments import flag
 from pdectrl.errors import DeclarationError
 from pdectrl.forms import values
 from pdectrl.forms.measures import spatial_leaves
@@ -28,6 +29,7 @@ class Constraint:
 
     def __post_init__(self) -> None:
         check_name(self.name, "Constraint")
+        flag(self.final, "`final`", DeclarationError)
         what = f"constraint {self.name!r}"
         object.__setattr__(self, "expr", values.expression(self.expr, what))
         for side in ("lower", "upper"):

@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 
 from pdectrl.errors import DeclarationError
+from pdectrl.habits import Scalar
 from pdectrl.shaped import Declared, Shaped
 from pdectrl.spaces.coordinates import Axis, H, N, X
 from pdectrl.spaces.space import Space
@@ -49,7 +50,7 @@ class Variable:
         return Shaped(self.leaves(role)) if self.shape else Leaf(self, 0, (), role)
 
 
-class Leaf(Declared, sympy.Symbol):
+class Leaf(Declared, Scalar, sympy.Symbol):
     """One component of a variable, or a derivative of it in space.
 
     `role` is empty for the variable itself and "test" for its test function. A time scheme adds
@@ -90,6 +91,13 @@ class Leaf(Declared, sympy.Symbol):
         space = self.variable.space
         position = X[space.mesh.dim] if space else ()
         return {self, *position, t} if self.variable.changes else {self, *position}
+
+    def _eval_subs(self, old: sympy.Basic, new: sympy.Basic) -> None:
+        if old in self.free_symbols:  # SymPy would go on as if this were a constant.
+            raise DeclarationError(
+                f"{self} varies with {old}, which cannot be substituted. Use at(expression, point) "
+                "for a value, dx for an integral, and the running or final cost for time."
+            )
 
     _eval_derivative_n_times = sympy.Basic._eval_derivative_n_times
 

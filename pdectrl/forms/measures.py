@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -30,9 +31,9 @@ class Measure:
     def __call__(
         self,
         group: Any = None,
+        *others: Any,
         degree: int | None = None,
         scheme: str | None = None,
-        *,
         domain: Any = None,
         metadata: dict[str, Any] | None = None,
     ) -> Measure:
@@ -42,6 +43,11 @@ class Measure:
         matrix. `scheme="vertex"` takes the vertices, as in UFL. UFL's `metadata` may give the
         degree, and its `domain` is always the problem's mesh.
         """
+        if others:
+            raise DeclarationError(
+                f"Several groups go in one tuple, as in {self.kind}({(group, *others)}), and a "
+                "degree goes by name."
+            )
         degree = (metadata or {}).get("quadrature_degree", degree)
         groups = group if isinstance(group, tuple | list) else (group,)
         if group is not None and not all(isinstance(g, str | Integral) for g in groups):
@@ -57,6 +63,8 @@ class Measure:
     def __rmul__(self, integrand: Any) -> values.Expression:
         tags = [_Tag(replace(self, group=group)) for group in self.groups]
         parts = values.components(values.expression(integrand, "an integrand"))
+        if self.kind != "at" and any(map(_is_integrated, parts)):
+            raise DeclarationError(f"{integrand} is an integral already. Remove one measure.")
         integrals = [sympy.Add(*(Functional(part, tag) for tag in tags)) for part in parts]
         return integrals[0] if len(integrals) == 1 else Shaped(integrals)
 
@@ -72,7 +80,7 @@ class Measure:
     def groups(self) -> tuple:
         return self.group if self.kind != "at" and isinstance(self.group, tuple) else (self.group,)
 
-    __mul__ = __radd__ = __sub__ = __rsub__ = __truediv__ = _misplaced
+    __mul__ = __radd__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _misplaced
 
     def __repr__(self) -> str:
         return self.kind if self.group is None else f"{self.kind}({self.group!r})"
@@ -94,6 +102,11 @@ class Measure:
 
 
 dx, ds = Measure("dx"), Measure("ds")
+
+
+def _is_integrated(part: sympy.Expr) -> bool:
+    terms = (term.as_coeff_Mul()[1] for term in sympy.Add.make_args(part))
+    return all(isinstance(term, Functional) and term.measure.kind != "at" for term in terms)
 
 
 class _Tag(sympy.Atom):
@@ -185,6 +198,8 @@ class Region(Variable):
 
 def by_region(table: dict[Any, Any], default: Any = None) -> values.Expression:
     """A coefficient with one value in each subdomain. Where they overlap, the later entry wins."""
+    if not isinstance(table, Mapping) or not table:
+        raise DeclarationError("by_region takes a dict, such as {'copper': 400, 'steel': 15}.")
     entries = list(enumerate(table.values())) + ([] if default is None else [(-1, default)])
     return sum(
         Region(

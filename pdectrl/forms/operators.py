@@ -1,13 +1,13 @@
-"""Operators and functions, spelled as in UFL."""
+"""Derivatives and tensor algebra, spelled as in UFL."""
 
-from collections.abc import Callable
 from typing import Any
 
 import sympy
 
+from pdectrl.arguments import count
 from pdectrl.errors import DeclarationError
-from pdectrl.forms.leaves import Difference, dimension
-from pdectrl.forms.values import Expression, expression, scalar
+from pdectrl.forms.leaves import Difference, dimension, leaves_in
+from pdectrl.forms.values import Expression, expression
 from pdectrl.shaped import Shaped
 from pdectrl.spaces.coordinates import X
 
@@ -20,7 +20,12 @@ def Dt(value: Any) -> Expression:
             "Dt cannot be nested. Write a first-order system: for Dt(Dt(y)) = f, declare a State w "
             "and use (Dt(y) - w) * y.test + (Dt(w) - f) * w.test."
         )
-    return _each(Difference, inside)
+    moving = {leaf.role for leaf in leaves_in(inside) if leaf.variable.changes}
+    if moving == {"test"}:
+        raise DeclarationError("A test function is constant in time. Put Dt on the state.")
+    return (
+        Shaped(inside.applyfunc(Difference)) if isinstance(inside, Shaped) else Difference(inside)
+    )
 
 
 def grad(value: Any) -> Shaped:
@@ -120,7 +125,7 @@ def inv(value: Any) -> Shaped:
 
 
 def Identity(dim: int) -> Shaped:
-    return Shaped(sympy.eye(dim))
+    return Shaped(sympy.eye(count(dim, "The size of Identity", DeclarationError)))
 
 
 def as_vector(parts: Any) -> Shaped:
@@ -129,33 +134,6 @@ def as_vector(parts: Any) -> Shaped:
 
 def as_matrix(rows: Any) -> Shaped:
     return _shaped(rows, "as_matrix")
-
-
-def conditional(condition: Any, yes: Any, no: Any) -> Expression:
-    """`yes` where the condition holds, else `no`. Join conditions with &, | and ~."""
-    if not isinstance(condition, sympy.logic.boolalg.Boolean) or condition.is_Symbol:
-        raise DeclarationError(
-            f"The condition is {condition!r:.80}, not a comparison. Write one with <, <=, > or >=; "
-            "for equality use eq(a, b), since == compares how two expressions are written."
-        )
-    a, b = (expression(value, "a branch of conditional") for value in (yes, no))
-    if getattr(a, "shape", ()) != getattr(b, "shape", ()):
-        raise DeclarationError("The two branches of conditional must have the same shape.")
-    if isinstance(a, Shaped):
-        return Shaped(*a.shape, [conditional(condition, p, q) for p, q in zip(a, b, strict=True)])
-    return sympy.Piecewise((a, condition), (b, True))
-
-
-def max_value(left: Any, right: Any) -> sympy.Expr:
-    return sympy.Max(scalar(left, "max_value"), scalar(right, "max_value"), evaluate=False)
-
-
-def min_value(left: Any, right: Any) -> sympy.Expr:
-    return sympy.Min(scalar(left, "min_value"), scalar(right, "min_value"), evaluate=False)
-
-
-def _each(function: Callable[[sympy.Expr], sympy.Expr], value: Expression) -> Expression:
-    return Shaped(value.applyfunc(function)) if isinstance(value, Shaped) else function(value)
 
 
 def _shaped(value: Any, operator: str) -> Shaped:

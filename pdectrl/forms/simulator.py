@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import sympy
 
+from pdectrl.arguments import require_function
 from pdectrl.errors import DeclarationError
 from pdectrl.forms.leaves import Difference, Variable
 from pdectrl.forms.measures import dx
@@ -59,10 +60,12 @@ def Simulator(step: Callable, symbols: Sequence[Any], differentiable: bool = Fal
     `values` has "t" and each of `symbols` by name, with the batch as the first axis. They are NumPy
     arrays, or if the step is `differentiable`, float64 torch tensors.
     """
+    require_function(step, "values, dt", "The first argument of Simulator", DeclarationError)
+    symbols = symbols if isinstance(symbols, list | tuple) else ()
     variables: list[Any] = [getattr(symbol, "variable", None) for symbol in symbols]
     kinds = StateVariable | ControlVariable | ParameterVariable
     states: list[Variable] = [v for v in variables if isinstance(v, StateVariable)]
-    if not callable(step) or not states or not all(isinstance(v, kinds) for v in variables):
+    if not states or not all(isinstance(v, kinds) for v in variables):
         raise DeclarationError(
             "Simulator takes a function step(values, dt), and a list of the states, controls and "
             "parameters that it reads, with at least one state."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from pdectrl.arguments import flag
 from pdectrl.errors import DeclarationError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Leaf, Variable
@@ -32,8 +33,8 @@ class StateVariable(Variable):
 class ControlVariable(Variable):
     lower: Given
     upper: Given
-    scale: np.ndarray | None
-    on: Measure | None
+    scale: np.ndarray | None = None
+    on: Measure | None = None
     static: bool
 
     @property
@@ -51,6 +52,18 @@ class ParameterVariable(Variable):
     @property
     def changes(self) -> bool:
         return self.each_step
+
+    def samples(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """From the prior, one in each row."""
+        size = (count, self.size) if hasattr(self.prior, "dist") else count
+        try:
+            drawn = np.asarray(self.prior.rvs(size=size, random_state=rng), float)
+            return np.asarray_chkfinite(drawn).reshape(count, self.size)
+        except (TypeError, ValueError) as error:
+            raise DeclarationError(
+                f"The prior of {self.name!r} cannot give its {self.size} number(s): {error} Check "
+                "its arguments and its dimension. uniform takes the start and the width."
+            ) from None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,9 +152,10 @@ def Control(
             f"Control {name!r} has no space, so `on` cannot confine it. Give it a space, or "
             f"integrate its term over the group, as in dx({on!r})."
         )
+    static = flag(static, "`static`", DeclarationError)
     region = None if on is None or space is None else Measure.of_group(space.mesh, on)
     return ControlVariable(
-        name, space, base.shape, lower=low, upper=high, scale=scale, on=region, static=bool(static)
+        name, space, base.shape, lower=low, upper=high, scale=scale, on=region, static=static
     ).symbol()
 
 
@@ -169,12 +183,17 @@ def Parameter(
             f"The prior of {name!r} must be a frozen scipy.stats distribution, such as "
             f"scipy.stats.uniform(0, 1), not {prior!r:.80}."
         )
+    hidden = flag(hidden, "`hidden`", DeclarationError)
+    each_step = flag(each_step, "`each_step`", DeclarationError)
     if each_step and prior is None:
         raise DeclarationError(f"Parameter {name!r} is redrawn each step, so give it a prior.")
     default = values.given(value, base.size, base.components, what)
-    return ParameterVariable(
+    variable = ParameterVariable(
         name, space, base.shape, value=default, prior=prior, hidden=hidden, each_step=each_step
-    ).symbol()
+    )
+    if prior is not None:
+        variable.samples(np.random.default_rng(0), 1)
+    return variable.symbol()
 
 
 def Data(values: Any, space: Space | None = None, times: Any = None) -> Symbol:
@@ -256,7 +275,7 @@ def _data(table: Any, space: Space | None, times: Any) -> DataVariable:
             raise DeclarationError("Data needs a `space`, `times` or both, to place its values.")
         samples = values.given(samples, base.size, base.components, "Data on this space")
         return DataVariable("data", space, base.shape, samples=samples, times=None)
-    times = values.numbers(times, "the times of Data")
+    times = values.numbers(times, "the times of Data").squeeze()
     if times.ndim != 1 or len(times) < 2 or (np.diff(times) <= 0).any():
         raise DeclarationError(
             "The times of Data must be two or more increasing numbers. Sort them; drop repeats."
@@ -267,5 +286,5 @@ def _data(table: Any, space: Space | None, times: Any) -> DataVariable:
             f"Data has values of shape {samples.shape}. Give one row for each of its {len(times)} "
             "times" + (f", with {space.size} numbers in each." if space else ".")
         )
-    shape = base.shape if space or samples.ndim == 1 else (rows.shape[1],)
+    shape = base.shape if space or rows.shape[1] == 1 else (rows.shape[1],)
     return DataVariable("data", space, shape, samples=rows, times=times)

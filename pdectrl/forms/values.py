@@ -39,7 +39,8 @@ def scalar(value: Any, what: str) -> sympy.Expr:
     parts = components(expression(value, what))
     if len(parts) > 1:
         raise DeclarationError(
-            f"Expected a scalar for {what}, not {len(parts)} components. Use dot or inner."
+            f"Expected a scalar for {what}, not {len(parts)} components. For vectors use dot or "
+            "inner. Values at the nodes go in Data(values, V), and arrays take NumPy's functions."
         )
     return parts[0]
 
@@ -55,19 +56,32 @@ def is_symbolic(value: Any) -> bool:
 
 
 def numbers(
-    value: Any, what: str, error: type[PdectrlError] = DeclarationError, finite: bool = True
+    value: Any,
+    what: str,
+    error: type[PdectrlError] = DeclarationError,
+    finite: bool = True,
+    gaps: bool = False,
 ) -> np.ndarray:
-    """A read-only copy as floats."""
+    """A read-only copy as floats. With `gaps`, NaN stands for what is missing or masked."""
     try:
-        if value is None or isinstance(value, str) or np.iscomplexobj(value):
+        given = list(value) if isinstance(value, sympy.MatrixBase) else value
+        raw = np.asarray(given.detach() if hasattr(given, "detach") else given)
+        if raw.dtype.kind in "mM":
+            raise error(
+                f"Dates and durations have no unit here. Give {what} as numbers, such as "
+                "(times - times[0]) / np.timedelta64(1, 's')."
+            )
+        if value is None or isinstance(value, str) or raw.dtype.kind in "cV":
             raise TypeError
-        array = np.array(list(value) if isinstance(value, sympy.MatrixBase) else value, float)
-    except (TypeError, ValueError):
+        array = raw.astype(float)
+    except (TypeError, ValueError, RuntimeError):
         raise error(
             f"Expected real numbers for {what}, not {value!r:.80}. Give a number or an array."
         ) from None
-    if np.isnan(array).any() or (finite and np.isinf(array).any()):
-        raise error(f"There is NaN or infinity in {what}. Give finite numbers.")
+    if isinstance(value, np.ma.MaskedArray):
+        array[np.ma.getmaskarray(value)] = np.nan
+    if (not gaps and np.isnan(array).any()) or (finite and np.isinf(array).any()):
+        raise error(f"There is NaN, infinity or a masked entry in {what}. Give finite numbers.")
     array.flags.writeable = False
     return array
 
@@ -90,8 +104,8 @@ def given(
             )
         return symbolic
     array = numbers(value, what, error, finite)
-    if array.shape in ((), (1,), (size,)):
-        return np.broadcast_to(array, size)
+    if array.shape in ((), (1,), (size,), (size, 1)):
+        return np.broadcast_to(array.ravel(), size)
     if array.shape in ((count,), (size // count, count)):
         return np.broadcast_to(array, (size // count, count)).ravel()
     raise error(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pdectrl.arguments import count, positive
 from pdectrl.learn.actor import Actor, History
 from pdectrl.learn.cloning import first_actor, optimizer_of
 from pdectrl.learn.rollout import Rollout
@@ -18,6 +19,8 @@ def train_apg(
     session: Session, learning_rate: float | None = None, episodes: int | None = None
 ) -> None:
     problem = session.problem
+    learning_rate = None if learning_rate is None else positive(learning_rate, "`learning_rate`")
+    episodes = None if episodes is None else count(episodes, "`episodes`")
     actor = first_actor(session, detailed=True)
     wide = len(actor.basis) > 8
     optimizer, scale = optimizer_of(actor, learning_rate or (2e-3 if session.start else 5e-3))

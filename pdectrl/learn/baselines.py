@@ -14,7 +14,7 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
-from pdectrl.arguments import require_known
+from pdectrl import arguments
 from pdectrl.envs.sb3 import VecEnv
 from pdectrl.errors import InputError
 from pdectrl.learn.actor import CLIP, Actor, History
@@ -50,7 +50,7 @@ def train_ppo(session: Session, **options: Any) -> None:
     )
     wrapped = _Training(session, actor, count)
     env = VecNormalize(wrapped, norm_obs=not warm, clip_obs=CLIP, gamma=settings["gamma"])
-    agent = PPO("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)
+    agent = _agent(PPO, session, env, settings)
     policy = agent.policy
     layers = [policy.pi_features_extractor, *policy.mlp_extractor.policy_net, policy.action_net]
     if len(actor.local) and not agent.use_sde:
@@ -84,7 +84,7 @@ def train_sac(session: Session, **options: Any) -> None:
     network = {"net_arch": [64, 64], "activation_fn": torch.nn.SiLU}
     settings["policy_kwargs"] = network | (options.get("policy_kwargs") or {})
     env = _Training(session, actor, count, compressed=True)
-    agent = SAC("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)
+    agent = _agent(SAC, session, env, settings)
     layers = [
         agent.actor.features_extractor,
         *agent.actor.latent_pi,
@@ -97,8 +97,22 @@ def train_sac(session: Session, **options: Any) -> None:
 def _split_off(algorithm: type, options: dict[str, Any]) -> dict[str, Any]:
     own = ("n_envs", "callback", "logger")
     known = {*inspect.signature(algorithm).parameters, *own} - {"policy", "env", "seed"}
-    require_known(options, sorted(known), f"option of {algorithm.__name__}")
+    arguments.require_known(options, sorted(known), f"option of {algorithm.__name__}")
+    for name in options.keys() & {"n_envs", "n_steps", "batch_size", "n_epochs", "buffer_size"}:
+        arguments.count(options[name], f"`{name}`")
+    arguments.fraction(options.get("gamma", 1), "`gamma`")
+    if not callable(rate := options.get("learning_rate", 1)):
+        arguments.positive(rate, "`learning_rate`")
     return {name: options.pop(name) for name in own if name in options}
+
+
+def _agent(algorithm: type, session: Session, env: Any, settings: dict[str, Any]) -> Any:
+    try:
+        return algorithm("MlpPolicy", env, seed=int(session.rng.integers(2**31)), **settings)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{algorithm.__name__} refuses its options: {error}. Check them."
+        ) from error
 
 
 def _discount(session: Session) -> float:

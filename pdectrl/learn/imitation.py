@@ -9,6 +9,7 @@ from operator import call
 import numpy as np
 import torch
 
+from pdectrl import arguments
 from pdectrl.errors import ConvergenceError, InputError, StepError
 from pdectrl.learn.cloning import first_actor, fit, record
 from pdectrl.learn.policy import Policy
@@ -26,7 +27,8 @@ from pdectrl.runs.spread import spread
 
 def train_imitation(session: Session, rounds: int = 6, updates: int | None = None) -> None:
     """A step is one optimal action that is shown to the learner."""
-    problem = session.problem
+    problem, rounds = session.problem, arguments.count(rounds, "`rounds`")
+    updates = None if updates is None else arguments.count(updates, "`updates`")
     if model_of(problem).static.any():
         raise InputError("Imitation needs controls that can change at each step. Use 'ppo'.")
     actor = first_actor(session, detailed=True)

@@ -69,18 +69,24 @@ class Rollout:
 
     def controls(self, actions: torch.Tensor) -> torch.Tensor:
         """The controls that the environment's actions stand for, without clipping."""
+        self._check(actions, "actions")
         low, high = (torch.from_numpy(bound.T) for bound in self._interface.ranges)
         return (low + high) / 2 + (high - low) / 2 * actions
 
     def step(self, controls: torch.Tensor) -> torch.Tensor:
         """The step's cost. `controls` has each control's numbers in turn, by name."""
-        shape = (len(self._current), len(self._model.lower))
-        if self.done or tuple(controls.shape) != shape or not torch.isfinite(controls).all():
-            raise InputError(f"A step takes finite controls of shape {shape}, before the horizon.")
+        self._check(controls, "controls")
+        if self.done:
+            raise InputError("The rollout has reached its horizon. Start a new one.")
         self._current, cost, *self._rows = _Step.apply(
             self._current, controls.double(), self._episode
         )
         return cost
+
+    def _check(self, rows: Any, what: str) -> None:
+        shape = (len(self._current), len(self._model.lower))
+        if not torch.is_tensor(rows) or rows.shape != shape or not torch.isfinite(rows).all():
+            raise InputError(f"Give the {what} as a torch tensor of {shape} finite numbers.")
 
     def violations(self) -> dict[str, torch.Tensor]:
         """By how much the last step's end exceeds each row of each constraint."""

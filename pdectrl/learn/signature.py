@@ -102,6 +102,11 @@ class Signature:
         self, obs: Mapping[str, Any], actions: Callable[[np.ndarray], np.ndarray]
     ) -> dict[str, Any]:
         """The controls for an observation, by a function from vectors to actions."""
+        if not isinstance(obs, Mapping):
+            raise InputError(
+                f"A policy takes a dict with {list(self.observed)} and 't'. For an environment's "
+                "array, call policy.predict."
+            )
         vectors, batched = self._vectors(obs)
         named = self._named(actions(vectors))
         controls = {k: self.controls[k].moved(rows, obs, k, True) for k, rows in named.items()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.arguments import require_known
+from pdectrl.arguments import fraction, require_known
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import variables_in
@@ -35,6 +35,8 @@ class Grid:
     def __init__(
         self, problem: Problem, grid: Mapping[str, Any] | None, discount: float | None
     ) -> None:
+        if not isinstance(grid, Mapping | None):
+            raise InputError(f"Give `grid` as {{name: values}}, not {grid!r:.80}.")
         self.problem, self.interface = problem, interface_of(problem)
         self.signature, model, grid = Signature.of(problem), self.interface.model, dict(grid or {})
         names = list(self.interface.fields)
@@ -56,8 +58,8 @@ class Grid:
             )
         require_known(grid, [*names, *controls], "name in `grid`")
         self.discount = (0.99 if problem.continuing else 1.0) if discount is None else discount
-        if not 0 < self.discount <= 1 or (problem.continuing and self.discount == 1):
-            raise InputError("`discount` must be above 0 and at most 1, and below 1 with no end.")
+        if fraction(self.discount, "`discount`") == 1 and problem.continuing:
+            raise InputError("A problem with no end needs a `discount` below 1.")
         reach, (low, high) = self._reach(), self.interface.ranges
         self.axes = [
             _axis(grid, k, reach[0, j], reach[1, j], _POINTS[len(names)])

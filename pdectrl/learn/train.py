@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import math
 import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pdectrl.arguments import count, require_known
+from pdectrl.arguments import count, positive, require_known
 from pdectrl.atomic import as_path
 from pdectrl.errors import InputError, StepError
 from pdectrl.learn.apg import train_apg
@@ -59,8 +59,7 @@ def train(
     """
     interface_of(problem)
     require_known([algorithm], ALGORITHMS, "algorithm")
-    if steps is not None and not (isinstance(steps, Real) and 1 <= float(steps) < np.inf):
-        raise InputError(f"`steps` must be a positive number, not {steps!r}.")
+    steps = None if steps is None else math.ceil(positive(steps, "`steps`"))
     history = count(history, "`history`")
     learner = ALGORITHMS[algorithm]
     known = list(inspect.signature(learner).parameters)[1:]
@@ -74,9 +73,7 @@ def train(
     # A child stream, so that `compare` with the same seed meets other instances.
     rng = generator(seed).spawn(1)[0]
     with _isolated(int(rng.integers(2**31)), device), progress(algorithm, unit="step") as bar:
-        session = Session(
-            problem, algorithm, steps and int(steps), start, history, path, rng, bar, device
-        )
+        session = Session(problem, algorithm, steps, start, history, path, rng, bar, device)
         try:
             learner(session, **options)
         except KeyboardInterrupt:

@@ -10,6 +10,7 @@ import scipy.linalg
 from scipy.sparse.csgraph import connected_components
 
 from pdectrl.linear.linearize import linearize
+from pdectrl.model.episode import model_of
 from pdectrl.problem import Problem
 
 # How many times its estimated rounding error a coupling must be, to count.
@@ -51,7 +52,7 @@ class Controllability:
 
 def controllability(problem: Problem, about: Any = None) -> Controllability:
     """Which modes of the step, linearized about an instance, the controls cannot move."""
-    linear = linearize(problem.derived(_unsensed), about)
+    linear = linearize(model_of(problem).problem.derived(_unsensed), about)
     if not linear.A.size:
         return Controllability(0, [])
     # Each state is measured by how far the controls move it in a few steps, so units play no part.

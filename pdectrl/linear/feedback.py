@@ -220,6 +220,8 @@ class LinearFeedback:
         return _ModalDesign(modes, self._recipe) if fits and not hidden else None
 
     def __call__(self, obs: Any) -> dict[str, Any]:
+        if not hasattr(obs, "keys"):
+            raise InputError("A feedback takes a dict of the states and 't'. Run it by simulate.")
         problem, seen = self.problem, obs.truth if self._truth else obs
         visible = problem.parameters if self._truth else interface_of(problem).visible
         shown = {p.name: seen[p.name] for p in visible if p.name in seen}

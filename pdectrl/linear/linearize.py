@@ -80,6 +80,8 @@ def linearize(problem: Problem, about: Any = None) -> Linearization:
     order = [v.name for v in (*problem.states, *problem.controls) if len(states[v.name])]
 
     def fields(vector: np.ndarray) -> dict[str, np.ndarray]:
+        if np.shape(vector) != (len(after),):
+            raise InputError(f"Expected a vector of {len(after)} numbers, like a column of A.")
         whole = lift[:, x] @ vector[: len(x)]
         return {state.name: whole[model.layout.span(state)] for state in problem.states}
 

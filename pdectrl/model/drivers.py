@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.arguments import require_known
+from pdectrl.arguments import require_function, require_known
 from pdectrl.assembly.clock import transferred
 from pdectrl.errors import InputError
 from pdectrl.forms import values
@@ -76,9 +76,11 @@ class Agent:
             getattr(self._agent, "reset", lambda: None)()
         vectors = interface.vectors(episode)
         memory: dict[str, Any] = {} if self._state is None else {"state": self._state}
-        actions, self._state = self._agent.predict(
-            vectors if self.batched else vectors[0], deterministic=True, **memory
-        )
+        seen = vectors if self.batched else vectors[0]
+        answer = self._agent.predict(seen, deterministic=True, **memory)
+        if not isinstance(answer, tuple) or len(answer) != 2:
+            raise InputError("An agent's predict must return (action, state), as SB3's does.")
+        actions, self._state = answer
         return interface.controls(actions, count)
 
 
@@ -125,7 +127,8 @@ def driver_of(controls: Any) -> Feedback | Agent | Schedule:
         return Schedule({} if controls is None else controls)
     if hasattr(controls, "predict") and not getattr(controls, "batched", False):
         return Agent(controls)
-    if callable(controls):
+    if callable(controls) and not values.is_symbolic(controls):
+        require_function(controls, "obs", "A policy")
         return Feedback(controls)
     raise InputError(
         f"Cannot take controls from {controls!r:.80}. Give a dict such as {{'u': array}}, a "

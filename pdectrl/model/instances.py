@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.arguments import require_known
-from pdectrl.errors import DeclarationError, InputError
+from pdectrl.errors import InputError
 from pdectrl.forms import checks, values
 from pdectrl.forms.leaves import Variable, variables_in
 from pdectrl.forms.symbols import ControlVariable, ParameterVariable, StateVariable
@@ -64,7 +64,7 @@ def draw(problem: Problem, rng: np.random.Generator, count: int) -> list[dict[st
         instances = [{} for _ in range(count)]
     for parameter in problem.parameters:
         if parameter.prior is not None and not parameter.each_step:
-            samples = _samples(parameter, rng, count)
+            samples = parameter.samples(rng, count)
             plain = parameter.space is None and not parameter.shape
             for instance, value in zip(
                 instances, samples[:, 0].tolist() if plain else samples, strict=True
@@ -83,22 +83,9 @@ def draw_noise(
     shape, columns = (len(instances), model.problem.steps + 1, -1), []
     # A stream of its own for each, so that the noise does not depend on what else was drawn.
     for parameter, stream in zip(parameters, rng.spawn(len(parameters)), strict=True):
-        columns.append(_samples(parameter, stream, shape[0] * shape[1]).reshape(shape))
+        columns.append(parameter.samples(stream, shape[0] * shape[1]).reshape(shape))
         columns[-1][[parameter.name in instance for instance in instances]] = np.nan
     return np.concatenate(columns, axis=2).transpose(1, 2, 0).copy()
-
-
-def _samples(parameter: ParameterVariable, rng: np.random.Generator, count: int) -> np.ndarray:
-    univariate = hasattr(parameter.prior, "dist")
-    try:
-        size = (count, parameter.size) if univariate else count
-        samples = np.asarray(parameter.prior.rvs(size=size, random_state=rng), float)
-        return samples.reshape(count, parameter.size)
-    except ValueError as error:
-        raise DeclarationError(
-            f"The prior of {parameter.name!r} cannot give its {parameter.size} number(s): {error} "
-            "Check the distribution's arguments and its dimension."
-        ) from None
 
 
 def start_times(instances: Sequence[Instance]) -> np.ndarray:
@@ -175,8 +162,7 @@ class _Filler:
         if all(type(entry) is float for entry in entries):
             return np.array(entries)
         if all(
-            getattr(e, "shape", None) == dofs.shape and getattr(e, "dtype", None) == "float64"
-            for e in entries
+            type(e) is np.ndarray and e.shape == dofs.shape and e.dtype == float for e in entries
         ):
             return np.array(entries).T
         columns = []

@@ -214,7 +214,9 @@ class Interface:
         low, high = self.ranges
         try:
             rows = np.asarray(actions, float).reshape(count, len(low))
-            turned = count > 1 and np.ndim(actions) > 1 and len(actions) != count
+            turned = actions is None or count > 1 and np.ndim(actions) > 1 and len(actions) != count
+        except RuntimeError:  # a tensor with a gradient
+            return self.controls(values.numbers(actions, "the actions", InputError), count)
         except (TypeError, ValueError):
             turned = True
         if turned:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -100,10 +101,12 @@ class Result:
     def state(self, time: float) -> dict[str, Any]:
         """The instance to start from at one of `times`. It has no "t"."""
         model, times = model_of(self.problem), self.times
-        index = int(np.argmin(abs(times - time)))
-        if not abs(times[index] - time) <= 1e-6 * self.problem.dt:
+        if not isinstance(time, Real):
+            raise InputError(f"state takes a time, not {time!r:.80}. For rows, use result[name].")
+        index = int(np.argmin(abs(times - float(time))))
+        if not abs(times[index] - float(time)) <= 1e-6 * self.problem.dt:
             raise InputError(
-                f"No state is stored at t = {time}. The nearest is at {times[index]:g}."
+                f"No state is stored at t = {time}. The nearest is at {times[index]:.12g}."
             )
         read = model.start.function.reads if model.start else np.zeros(model.current.stop, bool)
         held = [

@@ -105,11 +105,11 @@ def _kept_steps(episode: Episode, keep: Any) -> np.ndarray:
     times = values.numbers(keep, "`keep`", InputError).ravel()
     steps = (times - episode.starts[0]) / problem.dt
     missed = (abs(steps - steps.round()) > 1e-6) | (steps < -0.5) | (steps > problem.steps + 0.5)
-    if missed.any() or not len(times):
+    if missed.any() or not len(times) or isinstance(keep, bool):
         raise InputError(
-            f"`keep` needs one or more times at which a step ends, not {times[missed].tolist()}. "
-            f"Those lie {problem.dt:g} apart, from {episode.starts[0]:g} to "
-            f"{episode.starts[0] + problem.horizon:g}."
+            "`keep` needs one or more times at which a step ends, not "
+            f"{times[missed].tolist() or keep}. Those lie {problem.dt:g} apart, from "
+            f"{episode.starts[0]:.12g} to {episode.starts[0] + problem.horizon:.12g}."
         )
     return np.unique(steps.round().astype(int))
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import sympy
 
-from pdectrl.arguments import require_known
+from pdectrl.arguments import fraction, positive, require_known
 from pdectrl.errors import ConvergenceError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.constraint import Constraint
@@ -45,7 +45,7 @@ class Experiment:
 
 def identify(
     problem: Problem,
-    names: str | Sequence[str],
+    names: Any,
     experiments: Any,
     *,
     smoothing: float = 0.0,
@@ -57,14 +57,16 @@ def identify(
     declared values, within the priors' ranges. Each name's misfit is relative to its own spread.
     `smoothing` weighs the squared gradient of a field's change against that.
     """
-    model, names = model_of(problem), [names] if isinstance(names, str) else list(names)
+    model, names = model_of(problem), list(names) if isinstance(names, list | tuple) else [names]
     fixed = [p.name for p in problem.parameters if not p.each_step]
     require_known(names or [""], fixed, "parameter")
+    fraction(tolerance, "`tolerance`")
+    smoothing = smoothing and positive(smoothing, "`smoothing`")
     if model.simulator or model.static.any():
         raise InputError(
             "identify needs a weak form without static controls. Declare them as parameters."
         )
-    listed = experiments if isinstance(experiments, list | tuple) else [experiments]
+    listed = experiments if isinstance(experiments, list | tuple) and experiments else [experiments]
     listed = [_experiment(problem, each, names) for each in listed]
     given = Episode(model, [{}], started=False).given
     observed = sorted({k for e in listed for k in e.measured})
@@ -91,10 +93,35 @@ def identify(
             raise ConvergenceError(
                 f"The fit did not converge: {stalled}. Try some `smoothing`."
             ) from None
-    best = descent.point.trajectories[0]  # type: ignore[attr-defined]
-    return {
-        name: fitting.layout.read(fitting.problem.variables[name], best.start)[0] for name in names
-    }
+    best = cast(_Misfit, descent.point)
+    start, variables = best.trajectories[0].start, fitting.problem.variables
+    fitted = {name: fitting.layout.read(variables[name], start)[0] for name in names}
+    for name in names:
+        _check_fit(best, name, fitted)
+    return fitted
+
+
+def _check_fit(misfit: _Misfit, name: str, fitted: dict[str, Any]) -> None:
+    """Refuse a value that the data did not choose."""
+    horizon = misfit.trajectories[0].horizon
+    model, variable = horizon.model, horizon.model.problem.variables[name]
+    rows = np.zeros((len(model.lower), 1))
+    rows[model.control_rows(variable)] = 1.0
+    own = horizon.flatten(rows) * np.random.default_rng(0).uniform(0.5, 1, horizon.size)
+    if not any(each.moved(own, 2).any() for each in misfit.trajectories):
+        raise InputError(
+            f"Nothing that was measured depends on {name!r}, so it cannot be fitted. Measure "
+            "something that does, and give the controls that were applied."
+        )
+    pull = misfit.gradient * (own > 0) * ((misfit.x <= horizon.lower) | (misfit.x >= horizon.upper))
+    if variable.space is None and pull.any() and misfit.value > 1e-12:
+        gain = (pull @ pull) ** 2 / 2
+        if gain > 0.1 * misfit.value * (pull @ misfit.hessp(pull)):
+            raise ConvergenceError(
+                f"The data pull {name!r} beyond the range of its prior, at {fitted[name]}. Widen "
+                "the prior, or check the experiment's controls and units.",
+                fitted,
+            )
 
 
 def _experiment(problem: Problem, given: Any, names: list[str]) -> Experiment:
@@ -104,6 +131,8 @@ def _experiment(problem: Problem, given: Any, names: list[str]) -> Experiment:
         return Experiment({name: given[name] for name in sensors}, given, params)
     if (
         not isinstance(given, Experiment)
+        or not isinstance(given.measured, Mapping)
+        or not isinstance(given.params, Mapping | None)
         or not given.measured
         or set(given.params or ()) & {*names}
     ):
@@ -144,16 +173,8 @@ def _fitting(
                 lower, upper = (
                     np.broadcast_to(np.asarray(end, float), variable.size) for end in support
                 )
-                settings: dict[str, Any] = {
-                    "lower": lower,
-                    "upper": upper,
-                    "scale": None,
-                    "on": None,
-                    "static": True,
-                }
-                new[variable] = ControlVariable(
-                    variable.name, variable.space, variable.shape, **settings
-                )
+                base = variable.name, variable.space, variable.shape
+                new[variable] = ControlVariable(*base, lower=lower, upper=upper, static=True)
             elif isinstance(variable, StateVariable):
                 conditions = tuple(
                     (group, tuple(map(rewritten, parts))) for group, parts in variable.dirichlet
@@ -194,11 +215,8 @@ def _targets(
         for name, given in experiment.measured.items():
             span = model.path_limits.spans[name]
             shape = (problem.steps + 1, span.stop - span.start)
-            rows = np.asarray(given, float)
-            if (
-                rows.shape not in (shape, shape[:1] if shape[1] == 1 else shape)
-                or np.isinf(rows).any()
-            ):
+            rows = values.numbers(given, f"the measurements of {name!r}", InputError, gaps=True)
+            if rows.shape not in (shape, shape[:1] if shape[1] == 1 else shape):
                 raise InputError(
                     f"The measurements of {name!r} have the shape {rows.shape}. Give {shape}: a "
                     "row for the start and one for each step, with NaN where a value is missing."

@@ -83,13 +83,13 @@ class TaylorOrders(NamedTuple):
 
 
 def taylor_test(
-    function: Problem | Objective, flat: Any = None, direction: Any = None, seed: Any = 0
+    function: Any, flat: Any = None, direction: Any = None, seed: Any = 0
 ) -> TaylorOrders:
     """How fast the errors of the first- and second-order expansions fall with the step.
 
     By default the point and the direction are random, within the controls' ranges.
     """
-    target = objective(function) if isinstance(function, Problem) else function
+    target = function if hasattr(function, "hessp") else objective(function)
     rng = generator(seed)
     span = np.where(np.isfinite(target.upper - target.lower), target.upper - target.lower, 1.0) / 4
     if flat is None:
@@ -97,7 +97,9 @@ def taylor_test(
         flat = middle + span * rng.uniform(-0.5, 0.5, target.size)
     if direction is None:
         direction = span * rng.uniform(0, 1, target.size)
-    flat, direction = np.asarray(flat, float), np.asarray(direction, float)
+    flat, direction = (values.numbers(v, "the flat vector", InputError) for v in (flat, direction))
+    if not direction.any():
+        raise InputError("A direction of zero tests nothing. Leave it out.")
     value, gradient = target.value_and_grad(flat)
     slope, curvature = gradient @ direction, direction @ target.hessp(flat, direction)
     # The larger error of the two sides, so that terms of odd and even order cannot cancel.

@@ -13,7 +13,8 @@ from pdectrl.errors import InputError
 
 def plain(text: Any) -> str:
     """So that Matplotlib does not read a user's name as mathematics."""
-    return str(text).replace("$", r"\$")
+    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    return "".join(shown).replace("$", r"\$")
 
 
 def legend(ax: Axes, entries: dict[str, Any], **options: Any) -> None:

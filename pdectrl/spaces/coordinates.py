@@ -6,8 +6,10 @@ from typing import Any
 
 import sympy
 
+from pdectrl.habits import Scalar
 
-class Axis(sympy.Symbol):
+
+class Axis(Scalar, sympy.Symbol):
     """A component of the position (`kind` "x") or of the normal ("n")."""
 
     __slots__ = ("axis", "dim", "kind")

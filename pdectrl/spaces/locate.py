@@ -23,6 +23,18 @@ def locate(mesh: Mesh, points: ArrayLike, tolerance: float = 1e-6) -> tuple[np.n
     A point outside the mesh by up to `tolerance` cell diameters moves to the nearest point inside.
     """
     x = _checked(mesh, points)
+    cells, reference = search(mesh, x, tolerance)
+    if (outside := np.flatnonzero(cells < 0)).size:
+        lower, upper = spell(mesh.points.min(axis=1)), spell(mesh.points.max(axis=1))
+        raise MeshError(
+            f"The point {spell(x[:, outside[0]])} is outside the mesh, which extends from "
+            f"{lower} to {upper}. Check its units, and that it is not in a hole."
+        )
+    return cells, reference
+
+
+def search(mesh: Mesh, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The same for points [dim, n], with the cell -1 for one that is outside."""
     cells, reference = np.full(x.shape[1], -1), np.zeros(x.shape)
     lower, upper = mesh.points.min(axis=1), mesh.points.max(axis=1)
     rounding = ROUNDING * np.abs([lower, upper]).max()
@@ -39,11 +51,6 @@ def locate(mesh: Mesh, points: ArrayLike, tolerance: float = 1e-6) -> tuple[np.n
             best = close[np.unique(rows[close], return_index=True)[1]]
             cells[chunk[rows[best]]] = near[best]
             reference[:, chunk[rows[best]]] = place[:, best]
-    if (outside := np.flatnonzero(cells < 0)).size:
-        raise MeshError(
-            f"The point {spell(x[:, outside[0]])} is outside the mesh, which extends from "
-            f"{spell(lower)} to {spell(upper)}. Check its units, and that it is not in a hole."
-        )
     return cells, reference
 
 

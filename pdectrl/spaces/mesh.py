@@ -203,7 +203,7 @@ def as_mesh(mesh: Mesh | skfem.Mesh) -> Mesh:
         return mesh
     if not isinstance(mesh, skfem.Mesh):
         raise MeshError(
-            f"Expected a mesh, not a {type(mesh).__name__}. Make one with interval, rectangle, "
+            f"Expected a mesh, not {mesh!r:.80}. Make one with interval, rectangle, "
             "box or read_mesh(path), or pass a skfem.Mesh."
         )
     shapes = [element(*key) for key, grid in _GRIDS.items() if grid.elem is mesh.elem]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdectrl.spaces.readers.contents import Block, Contents, rows_by_tag, rows_of
+from pdectrl.spaces.readers.contents import Block, Contents, require_whole, rows_by_tag, rows_of
 
 # The names of elements in each dimension end in their number of nodes, which gives the cell type.
 _NAMES = {
@@ -61,6 +61,7 @@ def read_abaqus(path: Path) -> Contents:
     order = np.argsort(table[:, 0])
     for block in blocks:
         block.nodes = rows_of(table[:, 0], block.nodes, order)
+    require_whole(path, len(table), blocks)
     order, starts = np.argsort(cell_labels), np.cumsum([0, *map(len, labels)])
     for name, parts in sets.items():
         members = rows_of(cell_labels, np.concatenate(parts), order)
@@ -71,7 +72,7 @@ def read_abaqus(path: Path) -> Contents:
 
 def _text(path: Path) -> str:
     """The file with its includes, and without comments."""
-    text = re.sub(r"(?m)^\*\*.*\n?", "", path.read_text("utf-8-sig", errors="replace"))
+    text = re.sub(r"(?m)^\*\*.*\n?", "", path.read_text("utf-8-sig", errors="backslashreplace"))
     include = r'(?im)^\*include\s*,\s*input\s*=\s*"?([^"\n]+)"?'
     return re.sub(include, lambda match: _text(path.parent / match[1].strip()), text)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -39,3 +40,12 @@ def rows_of(labels: np.ndarray, wanted: np.ndarray, order: np.ndarray) -> np.nda
     if np.any(labels[rows] != wanted):
         raise ValueError("it refers to nodes or cells that it does not define")
     return rows
+
+
+def require_whole(path: Path, count: int, blocks: list[Block]) -> None:
+    """For formats with no count of cells and no end mark. A few of `count` nodes may be spare."""
+    if (last := path.read_bytes()[-200:].rpartition(b"\n")[2].strip()) and b"*" not in last:
+        raise EOFError("its last line is unfinished (if it is whole, add a line break)")
+    used = len(np.unique(np.concatenate([np.zeros(0), *(np.ravel(b.nodes) for b in blocks)])))
+    if count - used > 8 + count / 20:
+        raise EOFError(f"{count - used} of its {count} nodes belong to no cell")

@@ -97,7 +97,7 @@ def read_gmsh(data: bytes) -> Contents:
     if not blocks or not nodes:
         return Contents(np.empty((0, 3)), [])
 
-    text = b"".join(sections.get("PhysicalNames", [])).decode(errors="replace")
+    text = b"".join(sections.get("PhysicalNames", [])).decode(errors="backslashreplace")
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _PHYSICAL_NAME.findall(text)}
     labels, points = map(np.concatenate, zip(*nodes, strict=True))
     order = np.argsort(labels)

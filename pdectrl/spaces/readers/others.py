@@ -5,6 +5,7 @@ import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import meshio
@@ -12,7 +13,7 @@ import numpy as np
 from meshio._helpers import reader_map  # meshio.read prints, and exits on a bad file
 
 from pdectrl.spaces.connect import Group
-from pdectrl.spaces.readers.contents import Block, Contents, rows_by_tag
+from pdectrl.spaces.readers.contents import Block, Contents, require_whole, rows_by_tag
 
 # What programs call the cell data that holds group numbers, the most telling first.
 _TAG_NAMES = (
@@ -23,6 +24,10 @@ _NOT_TAGS = "^gmsh:(?!physical)|^vtk|global|partition|proc|rank|bulk_"
 # These readers wait forever at the end of a truncated file. The values say if they read text.
 _ENDLESS = {"ansys": False, "mdpa": False, "ply": False}
 _ENDLESS |= {"nastran": True, "off": True, "permas": True, "tecplot": True}
+# Formats that are often text, with the pattern of the numbers of cells that they announce.
+_TEXT = dict.fromkeys(("medit", "nastran", "obj", "off", "stl"), "")
+_TEXT |= {"ply": r"element face (\d+)", "vtk": r"CELL_TYPES (\d+)"}
+_TEXT |= {"su2": r"(?:NELEM|MARKER_ELEMS)\s*=\s*(\d+)"}
 
 
 class _FiniteFile(io.FileIO):
@@ -39,8 +44,10 @@ class _FiniteFile(io.FileIO):
 
 
 def read_meshio(path: Path, format_name: str) -> Contents:
-    mesh = _load(path, format_name)
+    mesh = _load_tidied(path, format_name) if format_name in _TEXT else _load(path, format_name)
     blocks = [Block(cells.type, cells.dim, cells.data) for cells in mesh.cells]
+    if format_name == "obj":
+        require_whole(path, len(mesh.points), blocks)
     source, hint = _tag_source(mesh)
     names = _names(mesh)
     for block, tags in zip(blocks, mesh.cell_data.get(source, []), strict=False):
@@ -54,6 +61,24 @@ def read_meshio(path: Path, format_name: str) -> Contents:
             if rows is not None and not name.startswith("gmsh:"):
                 block.groups.append((name, np.asarray(rows, dtype=int)))
     return Contents(np.asarray(mesh.points, dtype=float), blocks, hint=hint)
+
+
+def _load_tidied(path: Path, format_name: str) -> meshio.Mesh:
+    """meshio trips over what editors leave in a text file, and does not miss cells at its end."""
+    if b"\0" in (data := path.read_bytes()):  # The format's binary kind.
+        return _load(path, format_name)
+    text = data.decode("utf-8-sig", "backslashreplace").strip() + "\n"
+    if format_name == "nastran" and "BEGIN BULK" not in text:
+        text = "BEGIN BULK\n" + text
+    with TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name.lower())).write_bytes(
+            text.encode("ascii", "backslashreplace")
+        )
+        mesh = _load(copy, format_name)
+    announced = sum(map(int, re.findall(_TEXT[format_name] or "(?!)", text)))
+    if announced > sum(map(len, mesh.cells)) or format_name == "stl" and "endsolid" not in text:
+        raise EOFError("it ends too early")
+    return mesh
 
 
 def _load(path: Path, format_name: str) -> meshio.Mesh:

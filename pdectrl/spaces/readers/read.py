@@ -18,6 +18,7 @@ from pdectrl.spaces.readers.abaqus import read_abaqus
 from pdectrl.spaces.readers.contents import Block, Contents
 from pdectrl.spaces.readers.gmsh import read_gmsh
 from pdectrl.spaces.readers.others import read_meshio
+from pdectrl.spaces.readers.parts import fused, parts_of, require_apart
 from pdectrl.spaces.topology import number_sets
 
 # For each family of cell types: the numbers of nodes that are read, and where meshio's nodes lie
@@ -78,7 +79,8 @@ def _parse(path: Path) -> Contents:
         )
         raise MeshError(
             f"Cannot read {path} as {formats[0]}: {cause or 'its content does not fit'}. It may "
-            "be truncated, damaged or in another format. Export it again, best as Gmsh 4.1."
+            "be truncated, damaged, not in UTF-8 or in another format. Export it again, best as "
+            "Gmsh 4.1."
         ) from error
 
 
@@ -98,6 +100,14 @@ def _to_mesh(contents: Contents) -> Mesh:
     domain = [block for block in blocks if block.dim == dim]
     cell, layout = _layout(domain)
     nodes = np.vstack([block.nodes for block in domain])
+    points = _flattened(contents.points.T, nodes, dim)
+    labels = parts_of(nodes, len(contents.points))
+    parts = labels[nodes[:, 0]]
+    if several := bool(np.ptp(parts)):
+        leaders = fused(points.T, nodes, labels)
+        nodes = leaders[nodes]
+        for block in (block for block in blocks if block.dim == dim - 1):
+            block.nodes = leaders[block.nodes]
 
     # A cell in two groups may be stored twice. The first copy stands for all.
     copies = number_sets(nodes[:, : cell.corners].T)
@@ -116,12 +126,13 @@ def _to_mesh(contents: Contents) -> Mesh:
             elif block.dim < dim - 1:
                 unread[key] = None
 
-    points = _flattened(contents.points.T, nodes, dim)
     mesh = build_mesh(
         *_in_element_order(cell, layout, points, nodes[kept].T),
         {key: np.concatenate(parts) for key, parts in subdomains.items()},
         {key: np.hstack(parts) for key, parts in facets.items()},
     )
+    if several:
+        require_apart(mesh, parts[kept])
     small = f"Groups of points or edges are not read: {list(unread)[:20]}." if unread else ""
     return replace(mesh, hint=" ".join(filter(None, [contents.hint, mesh.hint, small])))
 
@@ -171,7 +182,7 @@ def _flattened(points: np.ndarray, nodes: np.ndarray, dim: int) -> np.ndarray:
         raise MeshError("Some coordinates are missing or not finite. Export it again.")
     extent = np.ptp(used, axis=1)
     axes = np.argsort(-extent, kind="stable")
-    noise = 1e-9 * extent[axes[dim - 1]] + ROUNDING * np.abs(used).max()
+    noise = 1e-6 * extent[axes[dim - 1]] + ROUNDING * np.abs(used).max()
     if np.any(extent[axes[dim:]] > noise):
         raise MeshError(
             f"Its {dim}D cells are curved or tilted in space, and equations on manifolds are not "
