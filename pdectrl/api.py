@@ -31,6 +31,7 @@ from pdectrl.forms.functions import (
     exp,
     ge,
     gt,
+    interp,
     le,
     ln,
     lt,
@@ -105,12 +106,12 @@ __all__ = [
     "SizeError", "State", "StepError", "Wavelets", "acos", "animate", "as_matrix", "as_vector",
     "asin", "at", "atan", "atan2", "box", "by_region", "casadi_step", "coarse", "compare",
     "conditional", "controllability", "cos", "cosh", "cross", "curl", "det", "div", "dot", "ds",
-    "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify", "inner", "interval", "inv",
-    "le", "linearize", "ln", "load", "load_policy", "load_problem", "lqr", "lt", "make_env",
-    "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective", "outer",
-    "periodic", "pi", "plot", "policy_iteration", "project", "read_mesh", "rectangle", "sign",
-    "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady", "sweep", "sym",
-    "t", "tan", "tanh", "taylor_test", "tr", "train", "transpose", "value_iteration",
+    "dx", "eq", "erf", "exp", "gallery", "ge", "grad", "gt", "identify", "inner", "interp",
+    "interval", "inv", "le", "linearize", "ln", "load", "load_policy", "load_problem", "lqr", "lt",
+    "make_env", "make_vec_env", "max_value", "min_value", "mpc", "nabla_grad", "ne", "objective",
+    "outer", "periodic", "pi", "plot", "policy_iteration", "project", "read_mesh", "rectangle",
+    "sign", "simulate", "sin", "sinh", "skew", "solve", "sqrt", "steady", "sweep", "sym", "t",
+    "tan", "tanh", "taylor_test", "tr", "train", "transpose", "value_iteration",
 ]  # fmt: skip
 
 # These bring in large libraries, so they are imported on first use.

@@ -37,3 +37,10 @@ class ConvergenceError(PdectrlError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+def carrying(interrupt: KeyboardInterrupt, result: Any) -> KeyboardInterrupt:
+    """Ctrl-C still stops the program, but the work so far is not lost."""
+    interrupt.result = result  # type: ignore[attr-defined]
+    interrupt.add_note("The last iterate is this exception's `.result`.")
+    return interrupt

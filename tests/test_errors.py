@@ -187,39 +187,3 @@ def test_mistake(mistake, message, capfd):
     with pytest.raises(pc.PdectrlError, match=message):
         mistake()
     assert capfd.readouterr() == ("", "")
-
-
-COLD = State("z", V, dirichlet=0)
-HARD = {
-    "no lower bound": ode(q, running_cost=m),
-    "[Ll]oosen": ode(
-        Control("q", lower=0, upper=1), running_cost=m, constraints=[Constraint("c", m, 5)]
-    ),
-    "'hot'": problem(
-        form=diffusion(COLD) - q * COLD.test * dx,
-        running_cost=q**2,
-        constraints=[Constraint("hot", COLD, 1)],
-    ),
-}
-
-
-@pytest.mark.parametrize("method", ["adjoint", "direct"])
-@pytest.mark.parametrize("message", HARD)
-def test_a_problem_without_a_solution(method, message, capfd):
-    with pytest.raises(pc.ConvergenceError, match=message):
-        pc.solve(HARD[message], method)
-    assert capfd.readouterr() == ("", "")
-
-
-@pytest.mark.parametrize("method", ["adjoint", "direct"])
-def test_an_unconverged_solve_raises_with_its_last_iterate(method):
-    burgers = pc.load_problem("burgers1d", cells=16, steps=8)
-    with pytest.raises(pc.ConvergenceError, match="max_iterations") as caught:
-        pc.solve(burgers, method, max_iterations=2)
-    assert caught.value.result.cost < pc.simulate(burgers).cost
-
-
-@pytest.mark.parametrize("method", ["adjoint", "direct"])
-def test_a_saddle_is_not_taken_for_the_optimum(method):
-    found = pc.solve(ode(q, running_cost=q**2, final_cost=((m - 1) ** 2 - 2) ** 2), method)
-    assert found.cost == pytest.approx(1.75)

@@ -350,3 +350,10 @@ def test_data_as_a_csv_reader_gives_it():
 def test_a_projection_is_orthogonal():
     V = pc.Lagrange(pc.interval(1))
     assert pc.project(V.x[0] ** 2, V) == pytest.approx([-1 / 6, 5 / 6])
+
+
+def test_a_table_is_read_as_numpy_reads_it():
+    y, knots, heights = pc.State("y", initial=-1), [0, 1, 3], [2, 5, -1]
+    result = pc.simulate(pc.Problem(form=(Dt(y) - 1) * y.test, horizon=5, steps=20))
+    wanted = np.interp(result["y"], knots, heights)
+    assert result[pc.interp(y, knots, heights)] == pytest.approx(wanted)

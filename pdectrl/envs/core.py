@@ -62,9 +62,10 @@ class Core:
         model, patient = self.interface.model, not self._tolerant
         self.episode, self._cost = None, np.zeros(self.count)
         episode = Episode(model, instances, rng, tolerant=True, patient=patient)
+        seen = self.interface.vectors(episode)
         self._check(episode)
         self.episode = episode
-        return self.interface.vectors(self.episode)
+        return seen
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, bool, bool]:
         """The observations, the rewards, and whether the batch is terminated or truncated."""
@@ -73,6 +74,7 @@ class Core:
             raise ResetNeeded("No episode is running. Call reset() before step().")
         controls, self.episode = self.interface.controls(actions, self.count), None
         cost = episode.step(controls)
+        seen = self.interface.vectors(episode)
         if episode.reasons:
             self._check(episode)
             # Diverging must never pay, and an infinite cost would spoil the others' gradient.
@@ -80,7 +82,7 @@ class Core:
             cost = np.where(episode.failed, np.maximum(self._cost, 2 * worst), cost)
         self.episode, self._cost = episode, cost
         done, endless = episode.done, self.problem.continuing
-        return self.interface.vectors(episode), -cost, done and not endless, done and endless
+        return seen, -cost, done and not endless, done and endless
 
     def _check(self, episode: Episode) -> None:
         if episode.reasons and not self._tolerant:

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import sympy
 
 from pdectrl.errors import DeclarationError
-from pdectrl.forms.values import Expression, expression, scalar
+from pdectrl.forms.values import Expression, expression, numbers, scalar
 from pdectrl.shaped import Shaped
+
+_LONGEST = 200
 
 
 def _condition(value: Any, what: str) -> sympy.Basic:
@@ -50,3 +53,17 @@ def conditional(condition: Any, yes: Any, no: Any) -> Expression:
     if isinstance(a, Shaped):
         return Shaped(*a.shape, [conditional(condition, p, q) for p, q in zip(a, b, strict=True)])
     return sympy.Piecewise((a, condition), (b, True))
+
+
+def interp(value: Any, points: Any, table: Any) -> sympy.Expr:
+    """A tabulated function of any scalar, as `numpy.interp`: linear, and level beyond its ends."""
+    x = scalar(value, "the first argument of interp")
+    knots, heights = (numbers(row, "the table of interp").ravel() for row in (points, table))
+    if not 2 <= len(knots) == len(heights) <= _LONGEST or (np.diff(knots) <= 0).any():
+        raise DeclarationError(
+            f"interp needs 2 to {_LONGEST} increasing points, and a value for each. A longer "
+            "series over time or space goes in Data."
+        )
+    lines = heights[:-1].tolist() + np.diff(heights) / np.diff(knots) * (x - knots[:-1])
+    pieces = zip([heights[0], *lines, heights[-1]], [*(x < k for k in knots), True], strict=True)
+    return sympy.Piecewise(*pieces)

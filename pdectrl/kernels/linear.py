@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
+from pdectrl.errors import StepError
 from pdectrl.kernels import lu, threads
 from pdectrl.kernels.multigrid import Multigrid, Series
 from pdectrl.kernels.ordering import Ordering
@@ -25,11 +26,15 @@ WIDE = 12
 _FILL_IN, _SMALL, _HUGE = 20, 30_000, {2: 4_000_000, 3: 500_000}
 
 
-class SingularError(ArithmeticError):
+class SingularError(StepError):
     """Matrix `member` of a batch is singular, most of all in `unknown` where that is known."""
 
-    def __init__(self, member: int, unknown: int | None) -> None:
-        self.member, self.unknown = member, unknown
+    def __init__(self, member: int, unknown: int | None, reason: str = "") -> None:
+        super().__init__(member, unknown, reason)
+        self.member, self.unknown, self.reason = member, unknown, reason
+
+    def __str__(self) -> str:
+        return f"In a step, {self.reason}."
 
 
 class Pivoted:

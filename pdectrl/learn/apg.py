@@ -63,7 +63,7 @@ def _loss(session: Session, actor: Actor, instances: list) -> torch.Tensor:
             total = total + session.penalty(
                 {k: v.amax(dim=1) for k, v in rollout.violations().items()}
             )
-    return total.mean() / (abs(session.pilot.costs).mean() or 1.0)
+    return total.mean() / session.pilot.size
 
 
 class _Clip(torch.autograd.Function):

@@ -180,43 +180,34 @@ class _Training(VecEnvWrapper):
         self._now = torch.from_numpy(seen)
         if anew:
             self._memory, self._failed = History(self._actor.history), np.zeros(self.num_envs, bool)
-        features = (
-            self._actor.features(self._memory.push(seen)) - self._actor.shift
-        ) * self._actor.scale
-        return features.clamp(-1e3, 1e3).numpy()
+        features = self._actor.features(self._memory.push(seen)) - self._actor.shift
+        return (features * self._actor.scale).clamp(-1e3, 1e3).numpy()
 
     def reset(self) -> np.ndarray:
         return self._features(self._env.reset(), anew=True)
 
     def step_async(self, actions: np.ndarray) -> None:
         with torch.no_grad():
-            self._env.step_async(
-                self._actor.spread(torch.from_numpy(actions).double(), self._now).numpy()
-            )
+            spread = self._actor.spread(torch.from_numpy(actions).double(), self._now)
+        self._env.step_async(spread.numpy())
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
         episode, session = self._env.core.episode, self._session
         assert episode is not None
         seen, rewards, done, infos = self._env.step_wait()
-        rewards = (
-            rewards
-            - session.penalty(episode.violations)
-            - session.ruin * (episode.failed > self._failed)
-        )
+        rewards -= session.penalty(episode.violations)
+        rewards -= session.ruin * (episode.failed > self._failed)
         self._failed = episode.failed.copy()
         if self._compressed:
             # A critic that must fit the costs of poor episodes has no digits left for good ones.
             rewards = 3 * np.arcsinh(rewards / session.best_size)
+        else:
+            rewards = rewards / session.pilot.size  # VecNormalize has absolute floors.
         if done[0]:
             last = self._features(np.array([info["terminal_observation"] for info in infos]))
             for info, features in zip(infos, last, strict=True):
                 info["terminal_observation"] = features
-        return (
-            self._features(seen, anew=done[0]),
-            rewards.clip(-1e30),
-            done,
-            infos,
-        )
+        return self._features(seen, anew=done[0]), rewards.clip(-1e30), done, infos
 
 
 class _Reporter(BaseCallback):

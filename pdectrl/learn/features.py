@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import sympy
 from scipy.linalg import block_diag
 
 from pdectrl.errors import StepError
@@ -23,6 +24,11 @@ class Pilot:
     observations: np.ndarray
     costs: np.ndarray
     ranges: dict[str, float]  # of each constraint's values
+
+    @property
+    def size(self) -> float:
+        """Of a typical episode's cost."""
+        return float(abs(self.costs).mean()) or 1.0
 
 
 def fly_pilot(problem: Problem, rng: np.random.Generator) -> Pilot:
@@ -75,9 +81,8 @@ def fit_features(
 def _modes(deviations: np.ndarray, floor: np.ndarray, most: int, weakest: float) -> np.ndarray:
     spread = deviations.std(axis=0)
     if len(spread) <= _FEW or not (spread > floor).any():
-        return np.diag(np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor))[
-            :, :_FEW
-        ]
+        weights = np.divide(1.0, spread, out=np.zeros(len(spread)), where=spread > floor)
+        return np.eye(len(spread), min(len(spread), _FEW)) * weights[:, None]
     if min(deviations.shape) > _MANY:  # A sketch finds the few that are needed far faster.
         import torch
 
@@ -102,7 +107,9 @@ def action_basis(problem: Problem, most: int) -> np.ndarray:
         # Each centre is the node farthest from those before it.
         found = [np.linalg.norm(points - points[0], axis=1)]
         while len(found) < most:
-            found.append(np.linalg.norm(points - points[np.argmax(np.min(found, axis=0))], axis=1))
+            gaps = np.min(found, axis=0)
+            centre = points[np.argmax(gaps >= (1 - 1e-6) * gaps.max())]  # Rounding breaks no tie.
+            found.append(np.linalg.norm(points - centre, axis=1))
         distances = np.array(found)
         width = 1.5 * distances.min(axis=0).max()
         weights = np.exp(-1.5 * (distances**2 - distances.min(axis=0) ** 2) / width**2)
@@ -111,7 +118,8 @@ def action_basis(problem: Problem, most: int) -> np.ndarray:
 
 
 def local_terms(problem: Problem, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]:
-    """For field controls, the observed fields at the same nodes, and their differences.
+    """For field controls, the observed fields at the same nodes, and those differences between
+    them that the problem itself takes. Others might mix units.
 
     Gives indices [term, 2, action] into the observation, where -1 is none, and a weight for each.
     """
@@ -122,16 +130,24 @@ def local_terms(problem: Problem, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]
     table = np.pad(pilot.observations - pilot.observations.mean(axis=0), ((0, 0), (0, 1)))
     for control in (control for control in problem.controls if control.space):
         names = [k for k in fields if k in problem and problem.variables[k].space == control.space]
-        whole = [
-            starts[k] + model.layout.dofs(control) for k in names if len(fields[k]) == control.size
-        ]
-        for k, first in enumerate(whole):
-            for second in (-1, *whole[:k]):
+        dofs = model.layout.dofs(control)
+        whole = {name: starts[name] + dofs for name in names if len(fields[name]) == control.size}
+        for k, (name, first) in enumerate(whole.items()):
+            others = (other for other in list(whole)[:k] if _are_subtracted(problem, name, other))
+            for second in (-1, *map(whole.get, others)):
                 terms.append(np.full((2, len(model.lower)), -1))
                 terms[-1][0, model.control_rows(control)] = first
                 terms[-1][1, model.control_rows(control)] = second
     index = np.array(terms, int).reshape(-1, 2, len(model.lower))
     spread = np.array([(table[:, a] - table[:, b])[:, a >= 0].std() for a, b in index])
     # A field alone seldom needs as much gain as its distance from another.
-    size = np.where((index[:, 1] >= 0).any(axis=1), 1.0, 0.1)
+    paired = (index[:, 1] >= 0).any(axis=1)
+    size = np.where(paired | ~paired.any(), 1.0, 0.1)
     return index, np.divide(size, spread, out=np.zeros(len(index)), where=spread > 0)
+
+
+def _are_subtracted(problem: Problem, *names: str) -> bool:
+    a, b = (problem.variables[name].leaves()[0] for name in names)
+    sums = (part for _, whole in problem.expressions() for part in whole.atoms(sympy.Add))
+    factors = (part.as_coefficients_dict() for part in sums)
+    return any(factor[a] == -factor[b] != 0 for factor in factors)

@@ -68,8 +68,9 @@ def train_imitation(session: Session, rounds: int = 6, updates: int | None = Non
             session.bar.update(min(count, session.total) - session.bar.n)
         seen, actions = (torch.cat(part) for part in zip(*shown, strict=True))
         passes = int(np.clip(count // (10 if wide else 5), 300, 12_000))
+        session.latest = lambda: Network(actor)
         fit(actor, seen, actions, updates or passes * (2 if done == rounds - 1 else 1))
-        session.offer(count, lambda: Network(actor))
+        session.offer(count, session.latest)
 
 
 def _work(session: Session) -> float:

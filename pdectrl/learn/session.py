@@ -42,6 +42,7 @@ class Session:
     bar: tqdm
     device: Any = "cpu"
     taken: int = 0
+    latest: Callable[[], Any] | None = None  # gives the learner's rule as it is now
     curve: list[tuple[int, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,18 +70,16 @@ class Session:
             return 15.0  # A guess that suits a batched step on a small grid.
         constant = dynamics.derivative.is_constant
         fill = getattr(getattr(dynamics, "solver", None), "fill", 10.0)
-        return (
-            self.problem.substeps
-            * dynamics.function.size
-            * max(fill, 1.0)
-            * (0.01 if constant else 0.1)
-        )
+        work = self.problem.substeps * dynamics.function.size * max(fill, 1.0)
+        return work * (0.01 if constant else 0.1)
 
     def begin(self, usual: int, microseconds: float, passes: float = 1.0) -> None:
         """`usual` steps settle an easy problem. Each takes the learner `microseconds`."""
         most = int(_SECONDS * 1e6 / (microseconds + passes * self.microseconds))
         self._falls, self.total = (0, self.steps) if self.steps else (most // 2, most)
-        self._interval = self.total / 25 if self.steps else min(usual, most) / _CHECKS
+        self._interval = (
+            min(self.total / 25, usual / 10) if self.steps else min(usual, most) / _CHECKS
+        )
         self.bar.total = self.total
 
     @property
@@ -94,7 +93,7 @@ class Session:
 
     def penalty(self, violations: Mapping[str, Any]) -> Any:
         """For one step. It stiffens while the held-out episodes break a constraint."""
-        size = self._stiffness * abs(self.pilot.costs).mean()
+        size = self._stiffness * self.pilot.size
         steps = {c.name: 1 if c.final else self.problem.steps for c in self.problem.constraints}
         return sum(
             size / steps[k] * (excess / self.pilot.ranges[k]) ** 2
@@ -108,14 +107,13 @@ class Session:
 
     def offer(self, taken: int, rule: Callable[[], Any]) -> None:
         """Now and then, and at the end, score the learner's rule and keep it if it is the best."""
-        self.taken = taken
+        self.taken, self.latest = taken, rule
         self.bar.update(min(taken, self.total) - self.bar.n)
-        if self.finished or taken >= (
-            self.curve[-1][0] + max(self._interval, taken / 25) if self.curve else 0
-        ):
+        due = self.curve[-1][0] + max(self._interval, taken / 25) if self.curve else 0
+        if self.finished or taken >= due:
             cost, excess = self.consider(Policy(self.signature, rule(), self.algorithm))
             self.curve.append((taken, cost))
-            self._merits.append(cost + excess * abs(self.pilot.costs).mean() if excess else cost)
+            self._merits.append(cost + excess * self.pilot.size if excess else cost)
             self._stiffness = min(self._stiffness * 1.5, 1e6) if excess > _KEPT else self._stiffness
             if taken < self._falls and excess <= 3 * _KEPT and self._has_settled():
                 self._falls, self.total = taken, min(2 * taken, self.total)
@@ -153,11 +151,13 @@ class Session:
     @property
     def best_size(self) -> float:
         """Of the best mean cost so far."""
-        size = float(abs(self.pilot.costs).mean()) or 1.0
+        size = self.pilot.size
         return max(abs(self._best[0][1]), 1e-4 * size) if self._best else size
 
-    @property
-    def has_policy(self) -> bool:
+    def salvage(self) -> bool:
+        """Score what was learned since the last look. Gives whether there is a policy."""
+        if self.latest:
+            self.consider(Policy(self.signature, self.latest(), self.algorithm))
         return self._best is not None
 
     def best(self) -> Policy:

@@ -77,7 +77,7 @@ def train(
         try:
             learner(session, **options)
         except KeyboardInterrupt:
-            if not session.has_policy or among_many.get():
+            if among_many.get() or not session.salvage():
                 raise
             warnings.warn("Training was interrupted. This is its best policy so far.", stacklevel=2)
     if session.failure:

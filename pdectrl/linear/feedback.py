@@ -46,8 +46,13 @@ class Recipe:
                     "The equations or the cost change with time, so no one law is optimal for "
                     "ever. Use lqr with infinite=False."
                 )
-        laws = self.forever(first)
-        return laws if target is None else [*laws[:-1], quadratic.holding(first, laws[-1], target)]
+        scaled, states, controls = quadratic.balanced(first)
+        laws = self.forever(scaled)
+        if target is not None:
+            laws[-1] = quadratic.holding(scaled, laws[-1], states * target)
+        if scaled is first:
+            return laws
+        return [Law(law.gain * states / controls[:, None], law.offset / controls) for law in laws]
 
 
 def require_linear_quadratic(model: Model, method: str, remedy: str) -> None:

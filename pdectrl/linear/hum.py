@@ -7,19 +7,21 @@ Gramian L R⁻¹ L' takes p to the miss. Each product with it is one sweep back 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import brentq
 from scipy.sparse.linalg import LinearOperator, cg
 
-from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.errors import ConvergenceError, InputError, carrying
 from pdectrl.kernels.kronecker import along_axes
 from pdectrl.linear.feedback import require_linear_quadratic
 from pdectrl.linear.riccati import REMEDY, require_unbounded
 from pdectrl.model.result import Result
 from pdectrl.progress import progress
 from pdectrl.spaces import splines
+from pdectrl.trajectory.curvature import bend, is_plainly_convex
 from pdectrl.trajectory.derivatives import Derivatives
 from pdectrl.trajectory.horizon import Horizon
 from pdectrl.trajectory.metric import Metric
@@ -45,7 +47,11 @@ class _Gramian:
                 "HUM does not apply, since the cost is not the controls' energy, such as "
                 f"u**2 * dx, alone. {REMEDY}"
             )
+        self.latest: Any = 0.0  # the multipliers so far, in case of Ctrl-C
         self._is_free = not read[model.controls].any()
+        free = np.ones(horizon.size, bool)
+        if not is_plainly_convex(horizon) and bend(self._energy, self._metric, free) is not None:
+            raise InputError(f"HUM does not apply, since the energy can be negative. {REMEDY}")
         # A constraint's unit is the size of its target or of the start, or else of what moves it.
         last, limits = self.free.vector(horizon.count - 1), model.final_limits
         sizes = []
@@ -119,13 +125,15 @@ def solve_hum(horizon: Horizon, tolerance: float | None, limit: int) -> Result:
     size = float(np.linalg.norm(miss))
     # A miss that the equations amplify is no measure of what is near.
     best, reached, near = gramian.free, 0.0, min(size, 1.0)
-    attempts: list[Callable[..., np.ndarray]] = (
-        [_by_modes]
-        if model.is_tensor and tolerance is None and len(miss) == model.unknowns.stop
-        else []
-    )
-    for attempt in [*attempts, _by_lanczos] if size > 1e-13 else ():
-        multipliers = attempt(gramian, miss, tolerance, near / size, limit)
+    attempts: list[Callable[..., np.ndarray]] = [_by_lanczos]
+    if model.is_tensor and tolerance is None and len(miss) == model.unknowns.stop:
+        attempts.insert(0, _by_modes)
+    for attempt in attempts if size > 1e-13 else ():
+        try:
+            multipliers = attempt(gramian, miss, tolerance, near / size, limit)
+        except KeyboardInterrupt as interrupt:
+            best = Trajectory(horizon, gramian.control(gramian.latest + 0 * miss))
+            raise carrying(interrupt, best.result(method="hum")) from None
         best = Trajectory(horizon, gramian.control(multipliers))
         if (reached := float(np.linalg.norm(gramian.miss(best))) / near) <= _EXACT:
             break
@@ -172,14 +180,14 @@ def _by_lanczos(
                 small = _Projected(np.array(diagonal), np.array(beside), length)
                 exact = not tolerance and small.inside(small.floor) < _EXACT * part
                 shift = small.floor if exact else small.shift((tolerance or _NEAR) * part)
-                if spent or small.outside(shift) <= max(
-                    1e-3 * small.inside(shift), _EXACT * part / 10
-                ):
+                gramian.latest = size * small.solution(shift) @ rows
+                enough = max(1e-3 * small.inside(shift), _EXACT * part / 10)
+                if spent or small.outside(shift) <= enough:
                     break
             basis.append(vector / length)
             beside.append(length)
             bar.update()
-    return size * small.solution(shift) @ rows
+    return gramian.latest
 
 
 class _Projected:

@@ -73,27 +73,26 @@ class QFunction:
         pairs = ((self.N, other.N), (self.R, other.R), (self.r, other.r))
         return other if part == 1 else QFunction(*((1 - part) * a + part * b for a, b in pairs))
 
-    def greedy(self) -> Law:
-        inverse = -1.0 * _definite_inverse(self.R)
+    def greedy(self, floor: Any = 0.0) -> Law:
+        inverse = -1.0 * _definite_inverse(self.R, floor)
         return Law(inverse @ self.N.T, inverse @ self.r)
 
 
-def _definite_inverse(matrix: Any) -> Any:
-    """A control that has no effect and no cost is left at zero."""
+def _definite_inverse(matrix: Any, floor: Any = 0.0) -> Any:
+    """A control that has no effect and no cost, beside a diagonal of `floor`, is left at zero."""
     if isinstance(matrix, Diagonal):
         if not (matrix.values > 0).all():
             raise ConvergenceError(_UNBOUNDED)
         return Diagonal(1 / matrix.values)
-    diagonal = abs(matrix.diagonal())
+    diagonal = np.maximum(abs(matrix.diagonal()), floor)
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
     scaled = scale * (matrix + matrix.T) / 2 * scale[:, None] + np.diag(diagonal == 0)
-    try:
-        inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(scaled), np.eye(len(scaled)))
-    except np.linalg.LinAlgError:
-        if np.linalg.eigvalsh(scaled)[0] < -1e-9:
-            raise ConvergenceError(_UNBOUNDED) from None
-        inverse = scipy.linalg.pinvh(scaled, rtol=1e-13)
-    return scale * inverse * scale[:, None]
+    with suppress(np.linalg.LinAlgError):
+        if (factor := scipy.linalg.cho_factor(scaled))[0].diagonal().min() > 3e-7:
+            return scale * scipy.linalg.cho_solve(factor, np.eye(len(scaled))) * scale[:, None]
+    if np.linalg.eigvalsh(scaled)[0] < -1e-9:
+        raise ConvergenceError(_UNBOUNDED)
+    return scale * scipy.linalg.pinvh(scaled, atol=1e-13, rtol=1e-13) * scale[:, None]
 
 
 def _closed(stage: Stage, law: Law) -> tuple[Any, np.ndarray, Any, np.ndarray]:
@@ -105,13 +104,36 @@ def _closed(stage: Stage, law: Law) -> tuple[Any, np.ndarray, Any, np.ndarray]:
     return stage.A + stage.B @ gain, stage.c + stage.B @ offset, weight, slope
 
 
+class _Greedy:
+    """Minimizes one stage's Q-function after another.
+
+    Where a control costs nothing, later stages cancel the value to rounding. So what is zero is
+    judged by the largest curvatures and slopes that have been met.
+    """
+
+    def __init__(self) -> None:
+        self._curvatures = self._slopes = np.zeros(1)
+
+    def __call__(self, function: QFunction, stage: Stage) -> Law:
+        self._curvatures = np.maximum(self._curvatures, abs(function.R.diagonal()))
+        law = function.greedy(self._curvatures * (stage.R.diagonal() == 0))
+        left, roots = abs(function.R @ law.offset + function.r), np.sqrt(self._curvatures)
+        self._slopes = np.maximum(self._slopes, abs(function.R) @ abs(law.offset) + abs(function.r))
+        typical = (self._slopes[roots > 0] / roots[roots > 0]).max(initial=0.0)
+        if (left > 1e-6 * typical * roots).any():  # A slope remains where nothing curves.
+            raise ConvergenceError(_UNBOUNDED)
+        return law
+
+
 def riccati(backward: Iterable[Stage], discount: float) -> list[Law]:
     """The optimal law for each stage, first to last, from the stages last to first."""
     laws: list[Law] = []
+    greedy = _Greedy()
     for stage in backward:
         if not laws:
             value, slope = 0.0 * stage.Q, 0.0 * stage.q
-        laws.append(QFunction.of(stage, value, slope, discount).greedy())
+        function = QFunction.of(stage, value, slope, discount)
+        laws.append(function.greedy() if isinstance(value, Diagonal) else greedy(function, stage))
         # As the value of the law itself, it stays symmetric and definite under rounding.
         A, c, Q, q = _closed(stage, laws[-1])
         value, slope = Q + discount * (A.T @ value @ A), q + discount * (A.T @ (value @ c + slope))
@@ -210,6 +232,20 @@ def iterate_policy(
         if abs(after - before).max() <= tolerance * relaxation * abs(after).max():
             return laws
     raise ConvergenceError("Policy iteration did not settle. Raise `relaxation` or `tolerance`.")
+
+
+def balanced(stage: Stage) -> tuple[Stage, np.ndarray, np.ndarray]:
+    """The stage for s * states and u * controls, in which each has a cost of about one."""
+    if isinstance(stage.A, Diagonal):
+        return stage, np.ones(1), np.ones(1)
+    value = stage.Q
+    for _ in range(4):  # A state may reach the cost only through others.
+        value = stage.Q + stage.A.T @ value @ stage.A
+    weights = value.diagonal(), stage.R.diagonal() + (stage.B * (value @ stage.B)).sum(axis=0)
+    s, u = (np.sqrt(np.where(w > 0, w, w.max(initial=0.0) or 1.0).clip(1e-300)) for w in weights)
+    rows = s[:, None]
+    A, B, Q, N = rows * stage.A / s, rows * stage.B / u, stage.Q / rows / s, stage.N / rows / u
+    return Stage(A, B, s * stage.c, Q, N, stage.R / u[:, None] / u, stage.q / s, stage.r / u), s, u
 
 
 def holding(stage: Stage, law: Law, target: np.ndarray) -> Law:

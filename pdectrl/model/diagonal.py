@@ -46,13 +46,11 @@ class DiagonalEquations:
         parts = [m.eigenvalues(level)[..., None] * piece.factor for m, piece in terms]
         diagonal, size = sum(parts), sum(abs(part) for part in parts)
         if np.any(lost := ~(np.abs(diagonal) > 1e-13 * size)):
-            raise SingularError(int(np.argwhere(lost)[0, -1]), 0)
+            reason = "the system is singular. A coefficient may be zero, or may match an eigenvalue"
+            raise SingularError(int(np.argwhere(lost)[0, -1]), 0, reason)
         diagonal = np.broadcast_to(diagonal, (*self.mesh.shape, np.shape(diagonal)[-1]))
         basis = [splines.eigenbasis(level)[1]] * self.mesh.dim
         return Diagonalized(basis, diagonal.reshape(self.function.size, -1))
-
-    def singular(self, error: SingularError) -> str:
-        return "the system is singular. A coefficient may be zero, or may match an eigenvalue"
 
     def bound(self, given: np.ndarray) -> Callable[..., dict[int, str]]:
         inverses: list[Diagonalized] = []
@@ -62,7 +60,7 @@ class DiagonalEquations:
                 if not inverses:
                     inverses.append(self.inverse(self.derivative.at(given, None)))
             except SingularError as error:
-                return {error.member: self.singular(error)}
+                return {error.member: error.reason}
             with np.errstate(all="ignore"):
                 z[self.unknowns] -= inverses[0].solve(self.function(z))
             failed = np.flatnonzero(~np.isfinite(z[self.unknowns]).all(axis=0)).tolist()

@@ -137,7 +137,7 @@ class Episode:
         if self.noise is not None:
             z[model.noise] = self.noise[0]
         if model.start:
-            self._require(model.start.bound(z)(z))
+            self.fail(model.start.bound(z)(z))
         self.first = z.copy()
 
     @property
@@ -173,7 +173,7 @@ class Episode:
                 "the cost is NaN or infinite. The solution may have blown up, or a root, logarithm "
                 "or division in the cost has left its domain"
             )
-            self._require(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
+            self.fail(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
         if self._any_failed:
             cost[self.failed & ~np.isfinite(cost)] = 0.0
         return cost
@@ -206,7 +206,7 @@ class Episode:
         if self._stability and (unstable := self._stability.check(z, self.failed)):
             if self._hasty:  # No learner could mend that.
                 raise StepError(f"For some episodes, {next(iter(unstable.values()))}.")
-            self._require(unstable)
+            self.fail(unstable)
         if self._any_failed:
             # A member that has failed would fail again, slowly. It takes its first step instead.
             frozen = z[:, self.failed]
@@ -215,14 +215,14 @@ class Episode:
         if self._any_failed:
             z[:, self.failed] = frozen
         if failures:
-            self._require(failures)
+            self.fail(failures)
         if len(self._cost):
             self._cost += model.running_cost(z, self._matrices[model.running_cost])
         if len(self.trace):
             self.trace[-1 - left] = z
         return True
 
-    def _require(self, failures: dict[int, str]) -> None:
+    def fail(self, failures: dict[int, str]) -> None:
         for member, reason in failures.items():
             time = self.z[self.model.moment][1, member]
             when = f"In step {self.steps}, to t = {time:g}" if self.steps else "At the start"

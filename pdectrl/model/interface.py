@@ -151,11 +151,13 @@ class Interface:
         assert self._evaluator is not None
         sensed = self._evaluator(episode.z)
         if not math.isfinite(sensed.sum()):
-            raise DeclarationError(
-                f"One of the sensors {list(self.computed)} is NaN or infinite after step "
-                f"{episode.steps}. Check it for a division by zero, or a root or logarithm outside "
-                "its domain."
+            reason = (
+                f"one of the sensors {list(self.computed)} is NaN or infinite. Check it for a "
+                "division by zero, or a root or logarithm outside its domain"
             )
+            lost = ~np.isfinite(sensed)
+            episode.fail(dict.fromkeys(np.flatnonzero(lost.any(axis=0)).tolist(), reason))
+            sensed[lost] = 0.0
         return sensed
 
     def observation(self, episode: Episode, batched: bool) -> Observation:

@@ -47,19 +47,25 @@ class Equations:
     def inverse(self, jacobian: Matrices) -> Inverse:
         """Checked factors. Those of a constant Jacobian are kept until its parameters change."""
         if not self.derivative.is_constant:
-            return self.solver.checked(jacobian)
+            return self._checked(jacobian)
         last = self._last
         if last is None or not (last[0] is jacobian.data or np.array_equal(last[0], jacobian.data)):
-            last = self._last = jacobian.data, self.solver.checked(jacobian)
+            last = self._last = jacobian.data, self._checked(jacobian)
         return last[1]
 
-    def singular(self, error: SingularError) -> str:
-        name = "" if error.unknown is None else f" in {self.layout.owner(error.unknown).name!r}"
-        return (
-            f"the system is singular{name}. A state may lack a boundary condition (a stationary "
-            "field or a pressure needs one value fixed), a coefficient may be zero, or the "
-            "elements may be an unstable pair (use degree 2 for velocity and 1 for pressure)"
-        )
+    def _checked(self, jacobian: Matrices) -> Inverse:
+        try:
+            return self.solver.checked(jacobian)
+        except SingularError as error:
+            name = "" if error.unknown is None else f" in {self.layout.owner(error.unknown).name!r}"
+            raise SingularError(
+                error.member,
+                error.unknown,
+                f"the system is singular{name}. A state may lack a boundary condition (a "
+                "stationary field or a pressure needs one value fixed), a coefficient may be zero, "
+                "or the elements may be an unstable pair (use degree 2 for velocity and 1 for "
+                "pressure)",
+            ) from None
 
 
 class Newton:
@@ -86,13 +92,10 @@ class Newton:
         for member in np.flatnonzero(status != DONE).tolist():
             alone = z[:, [member]].copy()
             alone[equations.unknowns, 0] = guess[:, member]
-            if reason := Newton(equations, alone)._with_care(
-                alone, self._first[:, [member]], hasty
-            ):
-                failures[member] = reason
-            z[equations.unknowns, member] = (
-                guess[:, member] if reason else alone[equations.unknowns, 0]
-            )
+            first = self._first[:, [member]]
+            if reason := Newton(equations, alone)._with_care(alone, first, hasty):
+                failures[member], alone[equations.unknowns, 0] = reason, guess[:, member]
+            z[equations.unknowns, member] = alone[equations.unknowns, 0]
         return failures
 
     def _with_care(self, z: np.ndarray, first: np.ndarray, hasty: bool) -> str:
@@ -128,7 +131,7 @@ class Newton:
         try:
             self._equations.inverse(jacobian)
         except SingularError as error:
-            return self._equations.singular(error)
+            return error.reason
         return ""
 
     def _linearize(self, z: np.ndarray) -> tuple[np.ndarray, Matrices]:
@@ -187,12 +190,7 @@ class Newton:
         """Take a part of the step if the whole would not shrink the residual for `judge`."""
         unknowns, trial = self._equations.unknowns, z.copy()
         with np.errstate(all="ignore"):
-            scales = (
-                self._scales(z)
-                + self._scales(z[self._equations.old])
-                + self._scales(step)
-                + np.finfo(float).tiny
-            )
+            scales = sum(map(self._scales, (z, z[self._equations.old], step)), np.finfo(float).tiny)
             length = np.linalg.norm(judge.solve(residual) / scales)
             for part in 0.5 ** np.arange(60):
                 trial[unknowns] = z[unknowns] - part * step

@@ -6,12 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from pdectrl.errors import ConvergenceError
+from pdectrl.errors import ConvergenceError, carrying
 from pdectrl.model.result import Result
-from pdectrl.optimize.descent import Descent, Merit, Stalled
+from pdectrl.optimize.descent import Descent, Stalled
+from pdectrl.optimize.merit import Box, Merit
 from pdectrl.optimize.penalty import Augmented, first_penalties
-from pdectrl.optimize.settings import Guess, Settings, carrying
+from pdectrl.optimize.settings import Guess, Settings
 from pdectrl.progress import progress
+from pdectrl.trajectory.curvature import is_plainly_convex
 from pdectrl.trajectory.derivatives import first_trajectory
 from pdectrl.trajectory.horizon import Horizon
 from pdectrl.trajectory.metric import Metric
@@ -43,21 +45,20 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
         for piece in trajectory.pieces if quadratic and not horizon.keeps_vectors else ():
             piece.forget_states()  # The Hessian does not depend on them.
         # Simulators interpolate and limit, so their optimum often lies on a kink.
-        descent = Descent(
-            metric, lower, upper, quadratic, on_step, rough=1e-4 * bool(horizon.model.simulator)
-        )
+        rough = 1e-4 * bool(horizon.model.simulator)
+        descent = Descent(start, Box(metric, lower, upper), on_step, quadratic, rough=rough)
+        probe = not is_plainly_convex(horizon)
         try:
             if start.penalties:
-                _meet_constraints(descent, start, settings)
+                _meet_constraints(descent, settings, probe)
             else:
-                descent.minimize(start, settings.tolerance, settings.max_iterations)
+                descent.minimize(settings.tolerance, settings.max_iterations, probe)
         except Stalled as stalled:
             reason = str(stalled)
         except KeyboardInterrupt as interrupt:
-            reached = cast(Augmented, descent.salvaged(start)).trajectory
-            raise carrying(
-                interrupt, reached.result(method="adjoint", history=tuple(history))
-            ) from None
+            reached = cast(Augmented, descent.salvaged()).trajectory
+            result = reached.result(method="adjoint", history=tuple(history))
+            raise carrying(interrupt, result) from None
     best = cast(Augmented, descent.point).trajectory
     if (reason or best.cost < 1e-6 * history[0]) and best.amplification > _UNSTABLE:
         reason = (
@@ -71,17 +72,17 @@ def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     return result
 
 
-def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) -> None:
+def _meet_constraints(descent: Descent, settings: Settings, probe: bool) -> None:
     """Minimize, update the multipliers, and stiffen the constraints that are not closing fast."""
+    point = cast(Augmented, descent.point)
     first, sizes = point.rows, _sizes(point, point.rows)
     errors: dict[str, float] = {}
     tolerance, goal, stuck = 1e-4, 100 * settings.tolerance, 0
     for _ in range(_ROUNDS):
         try:
             final = tolerance <= settings.tolerance
-            descent.minimize(
-                point, max(tolerance, settings.tolerance), settings.max_iterations, final
-            )
+            enough = max(tolerance, settings.tolerance)
+            descent.minimize(enough, settings.max_iterations, probe and final)
         except Stalled:
             if stuck < 2:
                 raise
@@ -102,7 +103,7 @@ def _meet_constraints(descent: Descent, point: Augmented, settings: Settings) ->
         slow = [
             k for k, error in errors.items() if error > max(0.1 * before.get(k, np.inf), enough)
         ]
-        point = point.updated(slow)
+        descent.point = point.updated(slow)
     raise Stalled(
         f"constraint {worst!r} is still violated. It may be out of the controls' reach: loosen it, "
         "widen the controls' bounds, or lengthen the horizon"

@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 
 from pdectrl.arguments import fraction, positive, require_known
-from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.errors import ConvergenceError, InputError, carrying
 from pdectrl.forms import values
 from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.leaves import Leaf, Variable, leaves_in, variables_in
@@ -22,6 +22,7 @@ from pdectrl.forms.symbols import ControlVariable, Data, ParameterVariable, Stat
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.result import Result
 from pdectrl.optimize.descent import Descent, Stalled
+from pdectrl.optimize.merit import Box
 from pdectrl.optimize.settings import guess_of
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
@@ -86,19 +87,24 @@ def identify(
     metric.balance(misfit.gradient, misfit.hessp)
     with progress("identify") as bar, np.errstate(all="ignore"):
         # Data that a field can match exactly would be chased for ever, so a tiny misfit is enough.
-        descent = Descent(metric, lower, upper, False, lambda _: bar.update(), negligible=1e-6)
+        descent = Descent(
+            misfit, Box(metric, lower, upper), lambda _: bar.update(), negligible=1e-6
+        )
+
+        def fitted() -> dict[str, Any]:
+            start = cast(_Misfit, descent.point).trajectories[0].start
+            return {k: fitting.layout.read(fitting.problem.variables[k], start)[0] for k in names}
+
         try:
-            descent.minimize(misfit, tolerance, 500)
+            descent.minimize(tolerance, 500)
         except Stalled as stalled:
-            raise ConvergenceError(
-                f"The fit did not converge: {stalled}. Try some `smoothing`."
-            ) from None
-    best = cast(_Misfit, descent.point)
-    start, variables = best.trajectories[0].start, fitting.problem.variables
-    fitted = {name: fitting.layout.read(variables[name], start)[0] for name in names}
+            message = f"The fit did not converge: {stalled}. Try some `smoothing`."
+            raise ConvergenceError(message, fitted()) from None
+        except KeyboardInterrupt as interrupt:
+            raise carrying(interrupt, fitted()) from None
     for name in names:
-        _check_fit(best, name, fitted)
-    return fitted
+        _check_fit(cast(_Misfit, descent.point), name, fitted())
+    return fitted()
 
 
 def _check_fit(misfit: _Misfit, name: str, fitted: dict[str, Any]) -> None:

@@ -103,7 +103,17 @@ def first_penalties(trajectory: Trajectory, metric: Metric) -> list[Penalty]:
                 stiffness[span] = 10 * curvature / (moved[span] ** 2).sum()
             else:
                 # The cost is linear or the constraint is flat here, so go by their sizes.
-                size = limits.sizes(rows, rows)[name] ** 2 * rows[span].size
-                stiffness[span] = 10 * (abs(trajectory.cost) or 1.0) / (size or 1.0)
+                size, reach = limits.sizes(rows, rows)[name], abs(moved[span]).max()
+                size = max(size, reach * _part_in_use(trajectory, metric, direction)) or 1.0
+                price = abs(cost.gradient) @ abs(direction) * size / reach if reach else 0.0
+                price = price or abs(trajectory.cost) or 1.0
+                stiffness[span] = 10 * price / (size**2 * rows[span].size)
         penalties.append(Penalty(limits, np.zeros(rows.shape), stiffness))
     return penalties
+
+
+def _part_in_use(trajectory: Trajectory, metric: Metric, direction: np.ndarray) -> float:
+    """The multiple of a direction that is as large as the controls are, in some control."""
+    used = abs(trajectory.x - np.clip(0.0, trajectory.horizon.lower, trajectory.horizon.upper))
+    sizes = [(used[block.span].max(), abs(direction[block.span]).max()) for block in metric.blocks]
+    return min((now / step for now, step in sizes if now and step), default=0.0)

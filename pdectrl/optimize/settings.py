@@ -36,15 +36,6 @@ class Guess:
     states: dict[str, np.ndarray]
 
 
-def carrying(interrupt: KeyboardInterrupt, result: Result) -> KeyboardInterrupt:
-    """Ctrl-C still stops the program, but the work so far is not lost."""
-    interrupt.result = result  # type: ignore[attr-defined]
-    interrupt.add_note(
-        "The last iterate is this exception's `.result`, and can serve as a `guess`."
-    )
-    return interrupt
-
-
 def guess_of(horizon: Horizon, guess: Any) -> Guess:
     model = horizon.model
     if guess is None and not (model.no_control.any() or model.static.any()):

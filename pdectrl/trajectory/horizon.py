@@ -204,7 +204,7 @@ class Horizon:
                 return dynamics.inverse(matrices)
             except SingularError as error:
                 step = first + error.member // self.model.problem.substeps + 1
-                raise StepError(f"From step {step} on, {dynamics.singular(error)}.") from None
+                raise StepError(f"From step {step} on, {error.reason}.") from None
 
         steps = self.jacobian(dynamics.function, dynamics.unknowns, z)
         inverse = (

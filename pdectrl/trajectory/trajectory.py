@@ -106,7 +106,7 @@ class Trajectory:
         try:
             inverse = start.inverse(horizon.jacobian(start.function, start.unknowns, self.start))
         except SingularError as error:
-            raise StepError(f"At the start, {start.singular(error)}.") from None
+            raise StepError(f"At the start, {error.reason}.") from None
         return inverse, horizon.jacobian(start.function, horizon.model.controls, self.start)
 
     def tangents(

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from pdectrl.errors import StepError
+from pdectrl.interrupts import deferred_interrupt
 from pdectrl.model.model import Model
 from pdectrl.optimize.direct.sizes import Scales, Sizes, rounding, units
 from pdectrl.optimize.direct.transcription import Transcription
-from pdectrl.optimize.settings import Settings, carrying
+from pdectrl.optimize.settings import Settings
 from pdectrl.trajectory.trajectory import Trajectory
 
 # A spring in place of a bound is this much stiffer than the cost.
@@ -48,7 +49,8 @@ class Attempts:
 
         `multipliers` are those of the equations to start from, as [row, substep].
         """
-        from pdectrl.optimize.direct.ipopt import INTERRUPTED, run_ipopt
+        with deferred_interrupt():  # Importing CasADi would swallow it.
+            from pdectrl.optimize.direct.ipopt import INTERRUPTED, run_ipopt
 
         start, horizon = self.reached, self.reached.horizon
         program = Transcription(horizon, start.unknowns, start.x)
@@ -70,7 +72,7 @@ class Attempts:
         self.multipliers.T[program.free] = found.multipliers[: program.states]
         self.reached = Trajectory(horizon, found.x, found.unknowns, found.converged)
         if found.status == INTERRUPTED:
-            raise carrying(KeyboardInterrupt(), self.reached.result(method="direct"))
+            raise KeyboardInterrupt
         if found.converged and self._is_sound(sizes):
             if self._is_on_another_root(sizes):
                 self.outcome = replace(found, status="Another_Root")
@@ -95,10 +97,8 @@ class Attempts:
         if (reached := self.reached).horizon.model.is_linear:
             return False
         with suppress(StepError):
-            replayed, part = (
-                Trajectory(reached.horizon, reached.x),
-                max(1e-6, self._settings.tolerance),
-            )
+            replayed = Trajectory(reached.horizon, reached.x)
+            part = max(1e-6, self._settings.tolerance)
             # Either will do: a state that is zero, or a cost that is, agrees only to rounding.
             drift = abs(replayed.unknowns - reached.unknowns)
             if (drift <= 100 * part * sizes.rows[: len(drift)]).all() or all(
@@ -124,6 +124,7 @@ class Attempts:
         tolerance, constant = self._settings.tolerance, {True: "yes", False: "no"}
         primal, dual = rounding(program, scales)
         left = max(self._settings.max_iterations - len(self.history), 0)
+        patience = 10 if program.horizon.is_quadratic and not self._bold else 100
         tolerances = {
             "tol": max(tolerance, primal, dual),
             "constr_viol_tol": max(tolerance / 100, primal),
@@ -134,7 +135,7 @@ class Attempts:
             **tolerances,
             **{f"acceptable_{name}": 100 * value for name, value in tolerances.items()},
             "acceptable_iter": 3,
-            "max_iter": min(left, 100) if self._lifted or self._bold else left,
+            "max_iter": min(left, patience) if self._lifted or self._bold else left,
             "nlp_scaling_method": "none",
             "bound_relax_factor": 1e-12,
             "mu_strategy": "adaptive",

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from pdectrl.errors import ConvergenceError, StepError
+from pdectrl.errors import ConvergenceError, StepError, carrying
 from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
 from pdectrl.optimize.direct.attempts import TAME, Attempts, has_few_controls
-from pdectrl.optimize.direct.sizes import (
-    Sizes,
-    expected_sizes,
-    found_sizes,
-    plain_sizes,
-)
+from pdectrl.optimize.direct.sizes import Sizes, expected_sizes, found_sizes, plain_sizes
+from pdectrl.optimize.merit import Box
+from pdectrl.optimize.penalty import Augmented, first_penalties
+from pdectrl.optimize.saddles import escape
 from pdectrl.optimize.settings import Guess, Settings, guess_of
 from pdectrl.problem import Problem
 from pdectrl.progress import progress
+from pdectrl.trajectory.curvature import is_plainly_convex
 from pdectrl.trajectory.derivatives import first_trajectory
 from pdectrl.trajectory.horizon import Horizon
+from pdectrl.trajectory.metric import Metric
 from pdectrl.trajectory.trajectory import Trajectory
 
 _INFEASIBLE = (
@@ -31,7 +31,8 @@ _INFEASIBLE = (
 )
 _REASONS = {
     "Maximum_Iterations_Exceeded": "it ran out of iterations. Raise `max_iterations` or give a "
-    "`guess`; if the cost or the form has a kink (abs, max_value), smooth it",
+    "`guess`; if the cost or the form has a kink (abs, max_value), smooth it. For a whole field as "
+    "a final target, use method='hum'",
     "Infeasible_Problem_Detected": _INFEASIBLE,
     "Restoration_Failed": _INFEASIBLE,
     "Not_Enough_Degrees_Of_Freedom": "there are more equality constraints than controls. Give them "
@@ -47,14 +48,11 @@ _REASONS = {
 def solve_direct(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
     model = horizon.model
     width = model.current.stop + model.unknowns.stop
-    size, dim = (
-        width * horizon.count,
-        (model.space.mesh.dim if model.space else 0) + (horizon.count > 1),
-    )
+    size = width * horizon.count
+    dim = (model.space.mesh.dim if model.space else 0) + (horizon.count > 1)
     # The entries in a row of IPOPT's factors: those of a block in space and time, or of a thin one.
-    fill = min(
-        {3: 6 * size ** (1 / 3), 4: 1.5 * size**0.5}.get(dim, 50), 2 * width, 100 * horizon.count
-    )
+    fill = {3: 6 * size ** (1 / 3), 4: 1.5 * size**0.5}.get(dim, 50)
+    fill = min(fill, 2 * width, 100 * horizon.count)
     require_memory(size * (150 + fill), "The direct method", "Use method='adjoint'")
     return _solve(horizon.assembled(), guess, settings)[0]
 
@@ -65,22 +63,15 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
     start, sizes = _start(horizon, guess)
     with progress("direct") as bar:
         attempts = Attempts(start, settings, bar.update)
-        converged = attempts.run(sizes, multipliers=multipliers)
-        # The tolerance means what it says only in the right units, which the solution reveals.
-        for _ in range(3 * converged):
-            used, before = sizes, (attempts.reached, attempts.outcome)
-            sizes = found_sizes(start, attempts.reached, used)
-            if (used.rows <= 300 * sizes.rows).all() and used.cost <= 1e3 * sizes.cost:
-                break
-            if not attempts.run(sizes):
-                if abs(before[0].cost) <= 1e-9 * used.cost:  # The optimum is zero.
-                    attempts.reached, attempts.outcome = before
-                break
-        reached, outcome = attempts.reached, attempts.outcome
-        if outcome.converged and outcome.may_be_saddle:
-            attempts.run(sizes, nudge=1e-2)
-            if attempts.reached.cost < reached.cost - 100 * settings.tolerance * sizes.cost:
-                reached, outcome = attempts.reached, attempts.outcome
+        try:
+            # From a line of symmetry, IPOPT would creep towards a quadratic's saddle point.
+            nudge = 1e-2 * (horizon.is_quadratic and not is_plainly_convex(horizon))
+            if attempts.run(sizes, nudge, multipliers):
+                sizes = _in_its_own_units(attempts, start, sizes)
+                _leave_saddles(attempts, sizes, settings.tolerance)
+        except KeyboardInterrupt as interrupt:
+            raise carrying(interrupt, attempts.reached.result(method="direct")) from None
+    reached, outcome = attempts.reached, attempts.outcome
     history = (start.cost, *attempts.history)
     result = reached.result(method="direct", iterations=len(history) - 1, history=history)
     reason = ""
@@ -96,6 +87,39 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
     if reason:
         raise ConvergenceError(f"The direct method did not converge: {reason}.", result)
     return result, attempts.multipliers
+
+
+def _in_its_own_units(attempts: Attempts, start: Trajectory, sizes: Sizes) -> Sizes:
+    """The tolerance means what it says only in the right units, which the solution reveals."""
+    for _ in range(3):
+        used, before = sizes, (attempts.reached, attempts.outcome)
+        sizes = found_sizes(start, attempts.reached, used)
+        if (used.rows <= 300 * sizes.rows).all() and used.cost <= 1e3 * sizes.cost:
+            break
+        if not attempts.run(sizes):
+            if abs(before[0].cost) <= 1e-9 * used.cost:  # The optimum is zero.
+                attempts.reached, attempts.outcome = before
+            break
+    return sizes
+
+
+def _leave_saddles(attempts: Attempts, sizes: Sizes, tolerance: float) -> None:
+    """IPOPT tests only slopes. Start it again from downhill or, failing that, from nearby."""
+    horizon = attempts.reached.horizon
+    while attempts.outcome.converged and not is_plainly_convex(horizon):
+        if not (horizon.is_quadratic or attempts.outcome.may_be_saddle):
+            return
+        before = reached, _ = attempts.reached, attempts.outcome
+        with suppress(StepError), np.errstate(all="ignore"):
+            box = Box(Metric(reached), horizon.lower, horizon.upper)
+            point = Augmented(reached, first_penalties(reached, box.metric))
+            if lower := escape(point, box, abs(point.value), tolerance):
+                attempts.reached = cast(Augmented, lower).trajectory
+                sizes = found_sizes(reached, attempts.reached, sizes)
+        attempts.run(sizes, nudge=1e-2 * (attempts.reached is reached))
+        if not attempts.reached.cost < reached.cost - 100 * tolerance * sizes.cost:
+            attempts.reached, attempts.outcome = before
+            return
 
 
 def _from_fewer_steps(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Guess, Any]:
