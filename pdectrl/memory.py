@@ -1,6 +1,7 @@
 """How much memory is left, so that work is planned to fit or is refused before it starts."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -29,3 +30,12 @@ def require_memory(numbers: float, what: str, remedy: str = "Use a coarser mesh"
             f"{what} needs about {8e-9 * numbers:,.1f} GB of memory, and {8e-9 * left:,.1f} GB "
             f"are free. {remedy}."
         )
+
+
+@contextmanager
+def within_memory(remedy: str) -> Iterator[None]:
+    """For where an estimate was too low, and a cap on memory stops an allocation."""
+    try:
+        yield
+    except MemoryError as error:
+        raise SizeError(f"The memory ran out. {error}. {remedy}.") from None

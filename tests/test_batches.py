@@ -81,3 +81,16 @@ def test_an_unstable_explicit_step_fails_alone():
 def test_training_that_never_works_is_an_error():
     with pytest.raises(pc.StepError, match="Even the best policy fails"):
         pc.train(RUNAWAY.replace(prior=[{"y": 3.0}]), "apg", 640, seed=0)
+
+
+@pytest.mark.parametrize("controls", [None, lambda obs: {"u": 0.0}])
+def test_one_diverging_instance_does_not_spoil_its_batch(controls):
+    y, u = pc.State("y"), pc.Control("u")
+    problem = pc.Problem(form=(Dt(y) - y**2 - u) * y.test, final_cost=y, horizon=1, steps=100)
+    first, failed, last = pc.simulate(problem, controls, [{"y": 0.5}, {"y": 3.0}, {"y": -1.0}])
+    assert [first.cost, last.cost] == pytest.approx([1.0, -0.5], rel=0.02)
+    assert first["y"] == pytest.approx(pc.simulate(problem, params={"y": 0.5})["y"], rel=1e-10)
+    assert first and not failed
+    for use in (lambda: failed.cost, lambda: failed["y"]):
+        with pytest.raises(pc.StepError, match="In step .* blow up"):
+            use()

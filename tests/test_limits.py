@@ -1,11 +1,12 @@
-"""Work that cannot fit, that is interrupted, or that fails for one instance of many."""
+"""Work that cannot fit in memory."""
+
+import subprocess
+import sys
 
 import pytest
 
 import pdectrl as pc
-from pdectrl import Dt, memory
-from pdectrl.optimize import adjoint
-from pdectrl.optimize.direct import method as direct
+from pdectrl import memory
 
 
 def heat(**arguments):
@@ -23,6 +24,15 @@ def heat(**arguments):
         (lambda: pc.simulate(heat(), params=[{}] * 10**4), "fewer at a time"),
         (lambda: pc.solve(heat(steps=10**4)), "`substeps`"),
         (lambda: pc.solve(heat(cells=64), "direct"), "method='adjoint'"),
+        (lambda: pc.solve(heat(cells=48), "riccati"), "method='adjoint'"),
+        (lambda: pc.Lagrange(pc.box(50, 50, 50), 3), "coarser mesh"),
+        (lambda: pc.make_vec_env(pc.load_problem("cart"), 10**8), "fewer at a time"),
+        (lambda: pc.compare(pc.load_problem("cart"), {"none": None}, 10**8), "fewer"),
+        (lambda: pc.simulate(heat(), lambda obs: {}, [{}] * 2000), "`keep`"),
+        (lambda: pc.solve(heat(), params=[{}] * 2000), "fewer at a time"),
+        (lambda: pc.train(pc.load_problem("cart"), "sac", buffer_size=10**9), "`buffer_size`"),
+        (lambda: pc.Rollout(pc.load_problem("burgers"), [{}] * 10**5), "fewer episodes"),
+        (lambda: pc.casadi_step(heat(cells=128)), "objective"),
     ],
 )
 def test_work_that_cannot_fit_is_refused(job, remedy, monkeypatch):
@@ -31,37 +41,20 @@ def test_work_that_cannot_fit_is_refused(job, remedy, monkeypatch):
         job()
 
 
-@pytest.mark.parametrize(("method", "module"), [("adjoint", adjoint), ("direct", direct)])
-def test_an_interrupted_solve_leaves_its_last_iterate(method, module, monkeypatch):
-    problem, progress, calls = pc.load_problem("burgers"), module.progress, iter(range(4))
-
-    def interrupting(label):
-        def update():
-            if next(calls, None) is None:
-                raise KeyboardInterrupt
-
-        bar = progress(label)
-        bar.update = update
-        return bar
-
-    best = pc.solve(problem, method)
-    monkeypatch.setattr(module, "progress", interrupting)
-    with pytest.raises(KeyboardInterrupt) as caught:
-        pc.solve(problem, method)
-    monkeypatch.undo()
-    last = caught.value.result
-    assert best.cost < pc.simulate(problem, last).cost < pc.simulate(problem).cost / 2
-    assert pc.solve(problem, method, guess=last).cost == pytest.approx(best.cost, rel=1e-8)
+CAPPED = """
+import resource, psutil, pdectrl as pc
+pc.solve(pc.load_problem("heat2d", cells=4), "direct")
+cap = psutil.Process().memory_info().vms + 10**9
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+problem = pc.load_problem("heat2d", cells=128)
+try:
+    pc.solve(problem, "direct")
+except pc.SizeError as error:
+    print(error, pc.solve(problem, "adjoint").method)
+"""
 
 
-@pytest.mark.parametrize("controls", [None, lambda obs: {"u": 0.0}])
-def test_one_diverging_instance_does_not_spoil_its_batch(controls):
-    y, u = pc.State("y"), pc.Control("u")
-    problem = pc.Problem(form=(Dt(y) - y**2 - u) * y.test, final_cost=y, horizon=1, steps=100)
-    first, failed, last = pc.simulate(problem, controls, [{"y": 0.5}, {"y": 3.0}, {"y": -1.0}])
-    assert [first.cost, last.cost] == pytest.approx([1.0, -0.5], rel=0.02)
-    assert first["y"] == pytest.approx(pc.simulate(problem, params={"y": 0.5})["y"], rel=1e-10)
-    assert first and not failed
-    for use in (lambda: failed.cost, lambda: failed["y"]):
-        with pytest.raises(pc.StepError, match="In step .* blow up"):
-            use()
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux caps the address space.")
+def test_the_method_that_is_named_fits_under_a_real_cap():
+    printed = subprocess.check_output([sys.executable, "-c", CAPPED], text=True)
+    assert printed.strip().endswith("Use method='adjoint'. adjoint")

@@ -106,6 +106,20 @@ def test_an_unbounded_quadratic_is_named(costs, method):
         pc.solve(ode(q + 0.3 * rest, rest, **costs), method)
 
 
+@pytest.mark.parametrize("rate", [-1.87, -0.7, 0, 0.3])
+@pytest.mark.parametrize("steps", [3, 5, 12])
+def test_rounding_gives_a_valley_no_floor(rate, steps):
+    costs = {"running_cost": 0.7 * m, "final_cost": 1.3 * m**2}
+    with pytest.raises(pc.ConvergenceError, match="no lower bound"):
+        pc.solve(ode(q + rate * m, steps=steps, **costs), "adjoint")
+
+
+@pytest.mark.parametrize("price", [1e-4, 1e-8])
+def test_a_valley_with_a_far_floor(price):
+    deep = ode(q, running_cost=0.7 * m + price * q**2, final_cost=1.3 * m**2)
+    assert pc.solve(deep, "adjoint").cost == pytest.approx(pc.solve(deep, "riccati").cost)
+
+
 def test_hum_refuses_an_energy_that_can_be_negative():
     target = [Constraint("target", m, 0, 0, final=True)]
     with pytest.raises(pc.InputError, match="can be negative"):
@@ -134,3 +148,46 @@ def test_nothing_nearby_is_lower(numbers, method):
     near = np.clip(found["q"][:, None] + [-0.02, 0.02], -1, 1)
     lowest = minimize(by_hand, near @ [0.3, 0.7], bounds=near).fun
     assert found.cost <= lowest + 1e-8 * (1 + abs(lowest))
+
+
+@pytest.mark.parametrize("method", ["adjoint", "direct", "riccati"])
+def test_a_cost_that_falls_below_zero_is_not_unbounded(method):
+    found = pc.solve(ode(q, rest, running_cost=q**2, final_cost=1e6 * rest), method)
+    assert found.cost == pytest.approx(-2.5e11)
+
+
+@pytest.mark.parametrize("method", ["adjoint", "direct"])
+def test_an_unstable_plant_meets_its_target(method):
+    line = pc.Lagrange(pc.interval(30))
+    y, u = State("y", line, initial=pc.sin(pc.pi * line.x[0]), dirichlet=0), Control("u", line)
+    unstable = problem(
+        form=diffusion(y) - (25 * y + u) * y.test * dx,
+        running_cost=u**2 * dx,
+        constraints=[Constraint("target", y, 0, 0, final=True)],
+        steps=40,
+    )
+    found = pc.solve(unstable, method)
+    assert abs(found["y"][-1]).max() < 1e-6
+    # The start is the first mode alone, so the least energy is that of a scalar recurrence.
+    cosine = np.cos(np.pi / 30)
+    growth = 1 / (1 - (25 - 5400 * (1 - cosine) / (2 + cosine)) / 40)
+    energy = 40 * growth**80 / (growth ** np.arange(2, 81, 2)).sum()
+    assert found.cost == pytest.approx(energy * (2 + cosine) / 6)
+
+
+def test_an_unstable_plant_does_not_hide_a_contradiction():
+    both = [Constraint("low", m, upper=0, final=True), Constraint("high", m, 0.01, final=True)]
+    with pytest.raises(pc.ConvergenceError, match="no control meets"):
+        pc.solve(ode(12 * m + q, running_cost=q**2, constraints=both, steps=100))
+
+
+@pytest.mark.parametrize("method", ["adjoint", "direct"])
+def test_a_constraint_with_no_slope_at_the_start(method):
+    away = [Constraint("away", rest**2, 1, final=True)]
+    found = pc.solve(ode(q, rest, running_cost=q**2, constraints=away), method)
+    assert found.cost == pytest.approx(1)
+
+
+def test_a_constraint_without_a_value_is_violated():
+    falling = ode(-2, constraints=[Constraint("root", pc.sqrt(m), 0.1)])
+    assert pc.simulate(falling).violations == {"root": np.inf}

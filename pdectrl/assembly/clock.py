@@ -14,6 +14,7 @@ from pdectrl.errors import InputError
 from pdectrl.forms.leaves import TIME, Leaf, Variable, leaves_in
 from pdectrl.forms.schemes import PROGRESS
 from pdectrl.forms.symbols import DataVariable
+from pdectrl.memory import require_memory
 from pdectrl.spaces.cube import holds
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.space import Space
@@ -112,6 +113,8 @@ def _moved(data: DataVariable, onto: Space | None) -> DataVariable:
     if space is None or onto is None or holds(onto.mesh, space.mesh):
         return data
     target = Lagrange(onto.mesh, space.degree and max(space.degree, onto.degree), space.shape)
+    numbers = 4 * data.samples.size / space.size * target.size
+    require_memory(numbers, "Moving Data onto this mesh", "Give it fewer times")
     samples = transferred(data.samples, space, target)
     return replace(data, space=target, samples=samples, identity=data.identity + " moved")
 

@@ -16,6 +16,7 @@ from pdectrl.forms.measures import Region
 from pdectrl.forms.symbols import DataVariable, ParameterVariable
 from pdectrl.kernels.program import Output, Program
 from pdectrl.kernels.sparse import Entries, Matrices, Pattern, shared
+from pdectrl.memory import require_memory
 from pdectrl.spaces.mesh import Mesh
 
 # An input that is always 1, so that a constant term is a column of the matrix.
@@ -83,6 +84,8 @@ class Function:
             return last[1]
         key = shared(z[self._coefficients]) if len(self._coefficients) else np.zeros((0, 1))
         if last is None or not np.array_equal(last[0], key):
+            what = f"A matrix for each of {key.shape[1]:,} instances"
+            require_memory(4 * self.pattern.size * (key.shape[1] - 1), what, "Run fewer at a time")
             batch = z if key.shape[1] > 1 else np.ascontiguousarray(z[:, :1])
             data = program(batch, np.zeros((self.pattern.size, key.shape[1])))
             last = self._last = key, Matrices(self.pattern, data)

@@ -12,7 +12,7 @@ import numpy as np
 from pdectrl.arguments import require_known
 from pdectrl.errors import InputError, StepError
 from pdectrl.model.episode import Episode
-from pdectrl.model.instances import Instance, as_list, draw, is_list
+from pdectrl.model.instances import Instance, as_list, draw, is_list, require_room
 from pdectrl.model.interface import interface_of
 from pdectrl.problem import Problem
 
@@ -37,6 +37,7 @@ class Core:
         self._tolerant = tolerant
         self._camera: Any = None
         self.interface, self.count = interface_of(problem), count
+        require_room(self.interface.model, count)
         actions, seen = len(self.interface.ranges[0]), self.interface.size
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (actions,), np.float32)
         self.observation_space = gymnasium.spaces.Box(-_LARGE, _LARGE, (seen,), np.float64)

@@ -21,6 +21,7 @@ from pdectrl.learn.actor import CLIP, Actor, History
 from pdectrl.learn.cloning import first_actor
 from pdectrl.learn.rules import Network
 from pdectrl.learn.session import Session
+from pdectrl.memory import require_memory
 
 _ROLLOUT, _BATCHES = 6400, 8
 
@@ -84,6 +85,8 @@ def train_sac(session: Session, **options: Any) -> None:
     network = {"net_arch": [64, 64], "activation_fn": torch.nn.SiLU}
     settings["policy_kwargs"] = network | (options.get("policy_kwargs") or {})
     env = _Training(session, actor, count, compressed=True)
+    numbers = settings["buffer_size"] * (len(actor.shift) + actor.outputs + 2)
+    require_memory(numbers, "SAC's replay buffer", "Lower `buffer_size`")
     agent = _agent(SAC, session, env, settings)
     layers = [
         agent.actor.features_extractor,

@@ -11,6 +11,7 @@ from pdectrl.arguments import require_known
 from pdectrl.errors import InputError
 from pdectrl.forms.constraint import Constraint
 from pdectrl.linear.stages import differentiable
+from pdectrl.memory import require_memory
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import as_list, generator
 from pdectrl.model.interface import interface_of
@@ -35,7 +36,11 @@ class Rollout:
             raise InputError(
                 "A static control is no input of a step. Use solve, or train with 'ppo'."
             )
-        self._episode = Episode(model, as_list(params), generator(seed), tolerant=tolerant)
+        instances = as_list(params)
+        numbers = len(instances) * problem.steps * (problem.substeps + 2) * model.layout.size
+        what = f"Differentiating {len(instances):,} whole episodes"
+        require_memory(numbers, what, "Take fewer episodes at a time, or train with 'ppo'")
+        self._episode = Episode(model, instances, generator(seed), tolerant=tolerant)
         self._current = torch.from_numpy(self._episode.z[model.current].T.copy())
         self._rows: list[torch.Tensor] = []
         spans = model.path_limits.spans

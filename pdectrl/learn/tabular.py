@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdectrl.arguments import fraction, require_known
-from pdectrl.errors import ConvergenceError, InputError
+from pdectrl.errors import ConvergenceError, InputError, SizeError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import variables_in
 from pdectrl.forms.symbols import ControlVariable, StateVariable
@@ -18,6 +18,7 @@ from pdectrl.learn.policy import Policy
 from pdectrl.learn.rules import Table, corners
 from pdectrl.learn.session import Session
 from pdectrl.learn.signature import Signature
+from pdectrl.memory import require_memory
 from pdectrl.model.episode import Episode
 from pdectrl.model.instances import draw, generator
 from pdectrl.model.interface import action_map, interface_of
@@ -76,7 +77,9 @@ class Grid:
             int(np.prod([len(c) for c in choices])),
         )
         if np.prod(self.shape, dtype=float) > _LARGEST:
-            raise InputError(f"A table of shape {self.shape} is too large. Give a coarser `grid`.")
+            raise SizeError(f"A table of shape {self.shape} is too large. Give a coarser `grid`.")
+        numbers = self.shape[1] * self.shape[2] * (4 * self.steps + 8 * 2 ** len(names))
+        require_memory(numbers, f"A table of shape {self.shape}", "Give a coarser `grid`")
         self._points, self._controls = _every(self.axes), np.clip(_every(choices), low, high)
         self.actions = self.interface.actions(self._controls)
 

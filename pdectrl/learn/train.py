@@ -23,6 +23,7 @@ from pdectrl.learn.imitation import train_imitation
 from pdectrl.learn.policy import Policy, load_policy
 from pdectrl.learn.session import Session
 from pdectrl.learn.tabular import train_q_learning
+from pdectrl.memory import within_memory
 from pdectrl.model.instances import generator
 from pdectrl.model.interface import interface_of
 from pdectrl.problem import Problem
@@ -38,6 +39,7 @@ ALGORITHMS: dict[str, Callable[..., None]] = {
 }
 
 
+@within_memory("Train on a coarser mesh, with sensors, or with fewer episodes at a time")
 def train(
     problem: Problem,
     algorithm: str,

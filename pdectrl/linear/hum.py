@@ -64,9 +64,9 @@ class _Gramian:
             self.units[span] = size or self._reach(span) or 1.0
 
     def _reach(self, span: slice) -> float:
-        horizon = self._horizon
-        rows = np.hstack([horizon.value(horizon.model.terminal, p.z) for p in self.free.walk()])
-        return float(np.linalg.norm((rows - horizon.model.final_limits.lower)[span], axis=0).max())
+        model = self._horizon.model
+        misses = self.free.along(model.terminal) - model.final_limits.lower
+        return float(np.linalg.norm(misses[span], axis=0).max())
 
     def miss(self, trajectory: Trajectory) -> np.ndarray:
         return (self._horizon.model.final_limits.lower - trajectory.values[-1])[:, 0] / self.units

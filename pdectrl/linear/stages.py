@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from pdectrl.assembly.projection import solve_mass
-from pdectrl.errors import InputError
+from pdectrl.errors import SizeError
 from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.measures import dx
 from pdectrl.forms.operators import inner
 from pdectrl.forms.symbols import Coarse, Data
+from pdectrl.memory import require_memory
 from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import Instance
 from pdectrl.model.model import Model
@@ -21,7 +22,7 @@ from pdectrl.shaped import Shaped
 from pdectrl.trajectory.horizon import Horizon
 from pdectrl.trajectory.trajectory import Trajectory
 
-_LARGEST, _BYTES = 6000, 4e9
+_LARGEST = 6000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +48,15 @@ class Stage:
 def check_size(problem: Problem, stages: int = 1) -> None:
     """Before anything is assembled."""
     states, controls = (sum(v.size for v in group) for group in (problem.states, problem.controls))
-    size = 8 * ((20 + 4 * problem.substeps) * (states + controls) ** 2 + stages * states * controls)
-    if states + controls > _LARGEST or size > _BYTES:
-        raise InputError(
-            f"This needs dense matrices for {states:,} states and {controls:,} controls, about "
-            f"{size / 1e9:.1f} GB; the limits are {_LARGEST:,} unknowns and {_BYTES / 1e9:g} GB. "
-            "Use a coarser mesh, or solve with method='adjoint', which forms none."
+    numbers = (20 + 4 * problem.substeps) * (states + controls) ** 2 + stages * states * controls
+    what = f"Forming dense matrices for {states:,} states and {controls:,} controls"
+    remedy = "Use a coarser mesh, or solve with method='adjoint', which forms none"
+    if states + controls > _LARGEST:
+        raise SizeError(
+            f"{what} needs about {8e-9 * numbers:,.1f} GB, and the limit is {_LARGEST:,} "
+            f"unknowns. {remedy}."
         )
+    require_memory(numbers, what, remedy)
 
 
 def differentiable(sensor: Any) -> Any:

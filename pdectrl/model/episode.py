@@ -12,6 +12,7 @@ import numpy as np
 from pdectrl.errors import InputError, PdectrlError, StepError
 from pdectrl.kernels.linear import SingularError
 from pdectrl.kernels.stepping import copy_rows, hold
+from pdectrl.memory import require_memory
 from pdectrl.model import equations
 from pdectrl.model.compiled import CompiledStep, compiled_step
 from pdectrl.model.instances import Instance, draw_noise, first_vectors, start_times
@@ -91,6 +92,8 @@ class Episode:
         self.noise = None if noise is None else np.where(np.isnan(noise), fixed, noise)
         self._static, self._misses = model.static, 0
         self._has_static, self._has_limits = bool(self._static.any()), bool(model.path.size)
+        traced = 3 * model.problem.substeps * self.given.size * self._has_limits
+        require_memory(traced, "Checking constraints at every substep", "Take fewer `substeps`")
         self._bind()
         if started:
             self.restart()

@@ -50,6 +50,8 @@ def generator(seed: Any) -> np.random.Generator:
 
 def draw(problem: Problem, rng: np.random.Generator, count: int) -> list[dict[str, Any]]:
     """Instances from the problem's prior. Parameters that it omits use their own."""
+    each = 40 + sum(p.size + 10 for p in problem.parameters if p.prior is not None)
+    require_memory(count * each, f"Drawing {count:,} instances", "Take fewer")
     if callable(problem.prior):
         drawn = problem.prior(rng, count)
         if not isinstance(drawn, list | tuple) or len(drawn) != count:
@@ -81,6 +83,8 @@ def draw_noise(
     if not parameters:
         return None
     shape, columns = (len(instances), model.problem.steps + 1, -1), []
+    numbers = 3 * shape[0] * shape[1] * sum(parameter.size for parameter in parameters)
+    require_memory(numbers, "The noise of every step", "Run fewer instances or steps at a time")
     # A stream of its own for each, so that the noise does not depend on what else was drawn.
     for parameter, stream in zip(parameters, rng.spawn(len(parameters)), strict=True):
         columns.append(parameter.samples(stream, shape[0] * shape[1]).reshape(shape))
@@ -99,14 +103,18 @@ def start_times(instances: Sequence[Instance]) -> np.ndarray:
     return shared(times[None])[0]
 
 
+def require_room(model: Model, count: int) -> None:
+    if count > 1:
+        numbers = 5 * model.layout.size * count
+        require_memory(numbers, f"A batch of {count:,} instances", "Run fewer at a time")
+
+
 def first_vectors(model: Model, instances: Sequence[Instance], moment: np.ndarray) -> np.ndarray:
     """z with the parameters, the given states, and the control from before the start."""
     problem = model.problem
     named = {name for instance in instances for name in instance}
     require_known(named, [*problem.variables, "t"], "name in an instance")
-    if len(instances) > 1:
-        what = f"A batch of {len(instances):,} instances"
-        require_memory(4 * model.layout.size * len(instances), what, "Run fewer at a time")
+    require_room(model, len(instances))
     z = np.zeros((model.layout.size, len(instances)))
     z[model.moment.start :] = moment
     z[model.controls] = model.no_control

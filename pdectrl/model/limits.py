@@ -99,6 +99,7 @@ class Limits:
     def violations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Each constraint's largest, for each member, from rows as [time, row, member]."""
         excess = abs(self.excess(rows)).max(axis=0)
+        excess[np.isnan(excess)] = np.inf  # What has no value is not within its bounds.
         return {name: excess[span].max(axis=0, initial=0.0) for name, span in self.spans.items()}
 
 

@@ -240,7 +240,7 @@ class Model:
 
 
 def _require_room(problem: Problem) -> None:
-    """Assembly takes about three numbers for each entry of each cell's matrices."""
+    """Assembly takes about four numbers for each entry of each cell's matrices."""
     states, controls = (
         sum(
             v.components * v.space.element.nodes.shape[1]
@@ -251,5 +251,5 @@ def _require_room(problem: Problem) -> None:
     )
     if cells := states and problem.mesh.ncells:
         require_memory(
-            3 * cells * states * (2 * states + controls), f"Assembling on {cells:,} cells"
+            4 * cells * states * (2 * states + controls), f"Assembling on {cells:,} cells"
         )

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pdectrl.errors import InputError, StepError
+from pdectrl.errors import ConvergenceError, InputError, StepError
 from pdectrl.forms import values
-from pdectrl.memory import require_memory
+from pdectrl.memory import require_memory, within_memory
 from pdectrl.model.drivers import Driver, driver_of
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.failure import Failure, answer
@@ -22,6 +21,7 @@ from pdectrl.problem import Problem
 from pdectrl.progress import progress
 
 
+@within_memory("Use a coarser mesh or fewer instances, or list fewer times in `keep`")
 def simulate(
     problem: Problem, controls: Any = None, params: Any = None, seed: Any = None, keep: Any = None
 ) -> Any:
@@ -70,7 +70,17 @@ def run(
         for batch in batches:
             own = noise if noise is None else noise[..., batch]
             episode = Episode(model, instances[batch], own, tolerant=True, patient=True)
-            found = enumerate(_record(episode, driver, _kept_steps(episode, keep), bar))
+            kept = _kept_steps(episode, keep)
+            rows = len(kept) * (1 if keep is None and model.problem.substeps == 1 else 2)
+            numbers = rows * model.current.stop * (count - len(results))
+            require_memory(numbers, "Storing every step", "List fewer times in `keep`")
+            try:
+                found = enumerate(_record(episode, driver, kept, bar))
+            except (ConvergenceError, StepError) as error:  # from a policy that plans
+                if len(batches) == 1:
+                    raise
+                results.append(Failure(str(error)))
+                continue
             results += [Failure(episode.reasons[k]) if episode.failed[k] else r for k, r in found]
     return results
 
@@ -120,7 +130,6 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
     # Where every substep is kept, each one's earlier values are the row before it.
     whole = len(kept) == problem.steps * problem.substeps + 1
     shape = (len(kept) * (2 - whole), model.current.stop, count)
-    require_memory(math.prod(shape), "Storing every step", "List fewer times in `keep`")
     rows = np.empty(shape)
     earlier, current = rows[: len(kept)], rows[-len(kept) :]
     plain = {c.name: model.layout.span(c).start for c in problem.controls if c.space is None}

@@ -10,7 +10,7 @@ import numpy as np
 
 from pdectrl.assembly.function import Function
 from pdectrl.assembly.layout import Layout
-from pdectrl.errors import InputError
+from pdectrl.errors import InputError, SizeError
 from pdectrl.forms.leaves import TIME
 from pdectrl.forms.simulator import Wrapped
 from pdectrl.forms.symbols import StateVariable
@@ -110,7 +110,7 @@ class WrappedFunction:
     def dense(self, z: np.ndarray) -> np.ndarray:
         """[row, column of z, member], from one backward pass over a copy of z for each row."""
         if self.count * z.size > _DENSE_LIMIT:
-            raise InputError(
+            raise SizeError(
                 f"Solving needs the simulator's dense Jacobians, {8e-9 * self.count * z.size:.1f} "
                 "GB of them. Use a coarser grid, or train(problem, 'apg'), which forms none."
             )

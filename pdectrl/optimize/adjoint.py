@@ -19,7 +19,7 @@ from pdectrl.trajectory.horizon import Horizon
 from pdectrl.trajectory.metric import Metric
 
 _ROUNDS, _PATIENCE = 60, 10
-_UNSTABLE = 1e7
+_GROWING, _UNSTABLE = 30, 1e7
 
 
 def solve_adjoint(horizon: Horizon, guess: Guess, settings: Settings) -> Result:
@@ -77,6 +77,7 @@ def _meet_constraints(descent: Descent, settings: Settings, probe: bool) -> None
     point = cast(Augmented, descent.point)
     first, sizes = point.rows, _sizes(point, point.rows)
     errors: dict[str, float] = {}
+    growth = point.trajectory.amplification
     tolerance, goal, stuck = 1e-4, 100 * settings.tolerance, 0
     for _ in range(_ROUNDS):
         try:
@@ -90,7 +91,8 @@ def _meet_constraints(descent: Descent, settings: Settings, probe: bool) -> None
         point = cast(Augmented, descent.point)
         sizes = {name: max(size, sizes[name]) for name, size in _sizes(point, first).items()}
         before, (distances, gap) = errors, point.distances()
-        errors = {name: distance / (sizes[name] or 1.0) for name, distance in distances.items()}
+        units = _tamed(sizes, point, growth) if growth > _GROWING else sizes
+        errors = {name: distance / (units[name] or 1.0) for name, distance in distances.items()}
         worst = max(errors, key=errors.__getitem__)
         met = errors[worst] <= 10 * goal and gap <= 10 * goal * descent.scale()
         if met and final:
@@ -116,3 +118,14 @@ def _sizes(point: Augmented, first: list[np.ndarray]) -> dict[str, float]:
         for penalty, before, rows in zip(point.penalties, first, point.rows, strict=True)
         for name, size in penalty.limits.sizes(before, rows).items()
     }
+
+
+def _tamed(sizes: dict[str, float], point: Augmented, growth: float) -> dict[str, float]:
+    """A miss that the equations amplify is no measure of what is near. The controlled path is."""
+    tamed = {}
+    for output, penalty in zip(point.trajectory.horizon.outputs[2:], point.penalties, strict=True):
+        rows, limits = point.trajectory.along(output.function), penalty.limits
+        far = abs(np.minimum(rows - limits.lower, limits.upper - rows))
+        for name, span in limits.spans.items():
+            tamed[name] = float(np.clip(far[span].max(), sizes[name] / growth, sizes[name]))
+    return tamed

@@ -10,6 +10,7 @@ import numpy as np
 
 from pdectrl.assembly.function import Function
 from pdectrl.errors import InputError
+from pdectrl.memory import require_memory
 from pdectrl.model.episode import Episode, assembled_model
 from pdectrl.model.instances import only
 from pdectrl.optimize.replay import replayed
@@ -58,6 +59,8 @@ def casadi_step(problem: Problem, params: Any = None) -> CasadiStep:
             "A wrapped Simulator is Python code, which CasADi cannot differentiate. Declare a weak "
             "form, or use pdectrl.objective or pdectrl.Rollout."
         )
+    numbers = (1000 if model.is_linear else 4000) * model.dynamics.derivative.pattern.size
+    require_memory(numbers, "A symbolic step", "Use a coarser mesh, or pdectrl.objective")
     episode = Episode(model, [only(params, "A CasADi step")])
     if model.is_explicit:
         episode.advance(episode.first[model.controls], False)  # It refuses an unstable step.

@@ -23,6 +23,7 @@ class Step:
         self.direction = np.zeros(len(point.x))
         self.gain = 0.0  # the decrease that the quadratic model predicts
         self.complete = False  # whether the model has little more to give
+        self.is_flat = False  # whether it met a direction with no minimum in sight
         self.products = 0
 
     def solve(
@@ -48,8 +49,12 @@ class Step:
             product = box.within(self.point.hessp(direction, error), free)
             self.products += 1
             curvature = direction @ product
-            is_flat = not curvature > 1e-14 * length * min(least, most)
-            if is_flat or self._goes_too_far(direction, size / curvature, size):
+            self.is_flat = not curvature > 1e-14 * length * min(least, most)
+            # A promise out of all proportion: the Hessian is singular, and CG would diverge.
+            self.is_flat |= self.products > 1 and size / curvature * size > 20 * (
+                self._size + self.gain
+            )
+            if self.is_flat or self._passes_radius(direction, size / curvature):
                 self.leave(direction, size, curvature)
                 break
             least, most = min(least, curvature / length), max(most, curvature / length)
@@ -69,10 +74,7 @@ class Step:
             length = size + (size / before) ** 2 * length
         return self
 
-    def _goes_too_far(self, direction: np.ndarray, ratio: float, slope: float) -> bool:
-        # A promise out of all proportion means that the Hessian is singular, and CG would diverge.
-        if self.products > 1 and ratio * slope > 20 * (self._size + self.gain):
-            return True
+    def _passes_radius(self, direction: np.ndarray, ratio: float) -> bool:
         limited = self._radius < np.inf
         return limited and self._box.norm(self.direction + ratio * direction) > self._radius
 

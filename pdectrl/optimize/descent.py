@@ -16,6 +16,10 @@ from pdectrl.optimize.merit import Box, Merit
 from pdectrl.optimize.saddles import escape
 
 _UNBOUNDED = "the cost has no lower bound. Bound the controls, or charge for them"
+_KINKED = (
+    "no step lowers the cost as its gradient predicts. The cost or the form may have a kink or a "
+    "jump at this point (abs, max_value, conditional): smooth it"
+)
 
 
 class Stalled(Exception):
@@ -69,7 +73,7 @@ class Descent:
         return abs(self.point.value) + self._gained
 
     def _descend(self, tolerance: float, limit: int) -> None:
-        box, radius, thorough = self.box, np.inf, False
+        box, radius, thorough, valley = self.box, np.inf, False, False
         held, stuck, slopes, sizes = box.held(self.point), 0, [], []
         while True:
             gradient = self.point.gradient
@@ -80,12 +84,16 @@ class Descent:
             settled = np.array_equal(held, held := box.held(self.point))
             slopes.append(np.sqrt(gradient @ box.within(gradient / box.metric.diagonal, ~held)))
             sizes.append(self._size)
+            fallen = len(sizes) > 2 and self.point.value < -1e3 * max(sizes[:2])
             fall = slopes[-1] / slopes[0] if slopes[0] else 0.0
             if fall <= 1e-15 and abs(self.point.value) <= 1e-26 * self._gained:
                 break  # The minimum is zero, and this is rounding.
             exact = self.is_quadratic and (not box.is_bounded or settled and fall < 1)
             forcing = 0.0 if exact or thorough else min(0.1, np.sqrt(fall))
-            step = self._newton(gradient, ~held, forcing, tolerance, radius)
+            # Beside a value that has fallen far, a slope that never ends would look like nothing.
+            wary = valley and self.point.value < 0
+            step = self._newton(gradient, ~held, forcing, 0.0 if wary else tolerance, radius)
+            valley |= self.is_quadratic and step.is_flat and np.isinf(box.upper - box.lower).any()
             if step.complete and step.gain <= tolerance * self.scale():
                 break
             if self.iterations >= limit:
@@ -103,19 +111,20 @@ class Descent:
             elif part == 0 and (radius < np.inf or not (step.complete or thorough)):
                 radius, thorough = np.inf, True
             elif part == 0:
-                if self._is_at_rounding(step, ~held, tolerance):
+                if self._is_at_rounding(step, tolerance):
                     break
+                if not self._search(self._steepest(~held)):
+                    raise Stalled(_UNBOUNDED if fallen else _KINKED)
             else:
                 # A quadratic that gave what was predicted needs no second look.
                 error = abs(before - self.point.value - step.gain) + 1e-15 * abs(before)
                 predicted = step.complete and error <= tolerance * self.scale()
-                if exact and predicted and not box.is_bounded:
-                    break
+                if exact and predicted and not (box.is_bounded or wary):
+                    return
                 length, thorough = part * box.norm(step.direction), False
                 radius = max(radius, 4 * length) if part == 1 else 4 * length
         # A cost that falls along a straight valley stops only when rounding hides its slope.
-        is_steep = slopes[-1] > max(1e-3, 10 * np.sqrt(tolerance)) * max(slopes)
-        if is_steep and self.point.value < -1e3 * max(sizes[:2]):
+        if fallen and slopes[-1] > max(1e-3, 10 * np.sqrt(tolerance)) * max(slopes):
             raise Stalled(_UNBOUNDED)
 
     def _newton(
@@ -131,24 +140,20 @@ class Descent:
         self.products += step.products
         return step
 
-    def _is_at_rounding(self, step: Step, free: np.ndarray, tolerance: float) -> bool:
-        """After a step that gained nothing. Otherwise go downhill another way, or raise Stalled."""
+    def _is_at_rounding(self, step: Step, tolerance: float) -> bool:
+        """After a step that gained nothing."""
         hidden = 1e-14 * abs(self.point.value) + 1e-26 * self._gained
         if step.gain <= 1e3 * tolerance * self.scale() + hidden:
             return True
         # A search that starts at a minimum of zero has no gain to measure rounding by.
-        if self.point.is_within_rounding(step.direction):
-            return True
-        # Scaled by the diagonal alone, a step goes downhill however the bounds bend it.
-        down, steepest = -self.point.gradient * free, Step(self.point, self.box, self._size)
+        return self.point.is_within_rounding(step.direction)
+
+    def _steepest(self, free: np.ndarray) -> Step:
+        """Scaled by the diagonal alone, a step goes downhill however the bounds bend it."""
+        down, step = -self.point.gradient * free, Step(self.point, self.box, self._size)
         direction = down / self.box.metric.diagonal
-        steepest.leave(direction, down @ direction, direction @ self.point.hessp(direction))
-        if self._search(steepest):
-            return False
-        raise Stalled(
-            "no step lowers the cost as its gradient predicts. The cost or the form may have a "
-            "kink or a jump at this point (abs, max_value, conditional): smooth it"
-        )
+        step.leave(direction, down @ direction, direction @ self.point.hessp(direction))
+        return step
 
     def _rests_on_kinks(self, free: np.ndarray) -> bool:
         """Whether some blend of the gradients on both sides promises little. If not, follow it."""

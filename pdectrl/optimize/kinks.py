@@ -77,14 +77,15 @@ def solve_with_kinks(method: Method, horizon: Horizon, guess: Guess, settings: S
     radii = {name: abs(found[value]).max() or 1.0 for name, value in crossing.items()}
     for stage in range(20):
         near = Horizon(model_of(rounded), {**instance, **radii})
-        found = method(near, guess, settings)
+        found = method(near, guess, replace(settings, is_near=stage > 1))
         guess, iterations = guess_of(near, found), iterations + found.iterations
         best = Trajectory(horizon, guess.x).result(method=found.method, iterations=iterations)
-        if abs(best.cost - before) <= 1e3 * settings.tolerance * abs(best.cost) and stage > 3:
+        sizes = {name: abs(found[value]).max() for name, value in crossing.items()}
+        settled = stage > 3 and abs(best.cost - before) <= 1e3 * settings.tolerance * abs(best.cost)
+        if settled or all(sizes[name] <= 1e-9 * radii[name] for name in radii):
             return best
         before = best.cost
-        for name, value in crossing.items():
-            radii[name] = min(radii[name] / 10, abs(found[value]).max() or np.inf)
+        radii = {name: min(radii[name] / 10, sizes[name] or np.inf) for name in radii}
     message = (
         "The cost did not settle as its kinks were sharpened. Smooth them, as in sqrt(u**2 + c)."
     )

@@ -21,6 +21,7 @@ from pdectrl.trajectory.horizon import Horizon
 class Settings:
     tolerance: float
     max_iterations: int
+    is_near: bool = False  # whether the guess is known to be close to the optimum
 
     def __post_init__(self) -> None:
         if not isinstance(self.tolerance, Real) or not 0 < float(self.tolerance) < 1:

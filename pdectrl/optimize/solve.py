@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from pdectrl.arguments import require_known
-from pdectrl.errors import ConvergenceError, InputError, StepError
+from pdectrl.errors import ConvergenceError, InputError, SizeError, StepError
 from pdectrl.linear.hum import solve_hum
 from pdectrl.linear.riccati import solve_riccati
+from pdectrl.memory import require_memory, within_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.instances import Instance, as_list, is_list
 from pdectrl.model.modes import has_modal_law
@@ -59,11 +60,12 @@ def _auto(request: Request) -> Result:
     first, second = ("direct", "adjoint")[:: 1 if problem.constraints and narrow else -1]
     try:
         return METHODS[first](request)
-    except (ConvergenceError, StepError):
+    except (ConvergenceError, StepError, SizeError):
         # Each has its weakness: an unstable plant defeats the adjoint method, for one.
-        if second == "adjoint" or width * count <= _DIRECT_LIMIT:
-            with suppress(ConvergenceError, StepError):
-                return METHODS[second](request)
+        others = [second] * (second == "adjoint" or width * count <= _DIRECT_LIMIT)
+        for other in others + ["hum"] * (request.tolerance is None):
+            with suppress(ConvergenceError, StepError, InputError):
+                return METHODS[other](request)
         raise
 
 
@@ -76,6 +78,7 @@ METHODS: dict[str, Callable[[Request], Result]] = {
 }
 
 
+@within_memory("Use a coarser mesh or fewer steps, and method='adjoint'")
 def solve(
     problem: Problem,
     method: str = "auto",
@@ -112,6 +115,11 @@ def solve(
 def _solve_each(method: str, requests: list[Request]) -> list:
     from pdectrl.runs.spread import spread  # One solve need not wait for joblib's import.
 
+    problem = requests[0].problem
+    each = (problem.steps + 1) * sum(v.size for v in (*problem.states, *problem.controls))
+    require_memory(
+        each * len(requests), f"Keeping {len(requests):,} optima", "Solve fewer at a time"
+    )
     results: list = [None] * len(requests)
     errors: dict[int, BaseException] = {}
     try:

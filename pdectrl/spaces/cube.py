@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pdectrl.errors import MeshError
+from pdectrl.errors import SizeError
 from pdectrl.spaces.elements import Cell
 from pdectrl.spaces.mesh import SIDE_NAMES, Mesh
 
@@ -36,7 +36,7 @@ class Cube:
     @cached_property
     def built(self) -> Mesh:
         if self.ncells > _LIMIT:
-            raise MeshError(
+            raise SizeError(
                 f"This needs all {self.ncells:,} cells of the wavelets' mesh, and the limit is "
                 f"{_LIMIT:,}. Lower the level, or keep to linear equations with constant "
                 "coefficients, quadratic costs, and data that are sums of products along the axes."

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from pdectrl.errors import DeclarationError
+from pdectrl.memory import require_memory
 from pdectrl.spaces.connect import Group
 from pdectrl.spaces.cube import Cube
 from pdectrl.spaces.elements import Cell, Element, element
@@ -41,6 +42,8 @@ class Lagrange(Space):
                 f"The degree on {mesh.cell.name.lower()} cells is a whole number from 0 to "
                 f"{highest}, not {degree!r}."
             )
+        numbers = 6 * mesh.ncells * len(mesh.cell.powers(int(degree))) * (degree > mesh.order)
+        require_memory(numbers, f"A space of degree {degree} on {mesh.ncells:,} cells")
         object.__setattr__(self, "mesh", mesh)
         object.__setattr__(self, "degree", int(degree))
         object.__setattr__(self, "shape", checked_shape(shape))

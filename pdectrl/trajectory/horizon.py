@@ -56,6 +56,8 @@ class Horizon:
         self._split = int((~self.static).sum()) * self.steps
         self.size = self._split + int(self.static.sum())
         self.require_vectors(4)
+        what, remedy = "Optimizing with a constraint at every node and step", "Narrow its `on`"
+        require_memory(10 * model.path.size * self.count, what, remedy)
         self.model, self.episode = model, Episode(model, [instance])
         self.variables = slice(0, model.earlier.stop)
         self.lower, self.upper = (

@@ -72,6 +72,10 @@ class Trajectory:
         piece.release()
         return z
 
+    def along(self, function: Any) -> np.ndarray:
+        """A function's rows at every substep."""
+        return np.hstack([self.horizon.value(function, piece.z) for piece in self.walk()])
+
     def result(self, **report: Any) -> Result:
         """If every step's states would not fit in memory, it has those of evenly spaced steps."""
         horizon, model, problem = self.horizon, self.horizon.model, self.horizon.model.problem

@@ -11,6 +11,7 @@ import numpy as np
 
 from pdectrl.errors import StepError
 from pdectrl.interrupts import deferred_interrupt
+from pdectrl.memory import room
 from pdectrl.model.model import Model
 from pdectrl.optimize.direct.sizes import Scales, Sizes, rounding, units
 from pdectrl.optimize.direct.transcription import Transcription
@@ -37,9 +38,11 @@ class Attempts:
         dim, few = model.space.mesh.dim if model.space else 0, has_few_controls(model)
         # Minimum degree (6) suits a block in space and time, and minimum fill (2) a strip. Few
         # controls make MUMPS put off pivots, and nested dissection (5) mostly suffers less.
-        self._ordering = 5 if few and dim != 2 else 6 if dim > 1 else 2
+        thin = few or model.problem.substeps > 4
+        self._ordering = 5 if thin and dim != 2 else 6 if dim > 1 else 2
         quadratic, constrained = start.horizon.is_quadratic, bool(model.problem.constraints)
-        # Three shortcuts, which are dropped if they do not lead to a sound answer.
+        # Shortcuts, which are dropped if they do not lead to a sound answer.
+        self._hasty = True
         self._lifted = dim > 1 and few and start.horizon.count > 1
         self._sprung = quadratic and model.is_bounded and not constrained
         self._bold = quadratic and (model.is_bounded or constrained)
@@ -77,8 +80,9 @@ class Attempts:
             if self._is_on_another_root(sizes):
                 self.outcome = replace(found, status="Another_Root")
             return self.outcome.converged
-        if not (self._lifted or self._bold or multipliers is not None):
+        if not self._hasty or len(self.history) >= self._settings.max_iterations:
             return False
+        self._hasty = self._sprung or multipliers is not None
         self._bold &= self._sprung
         self.reached, self._lifted, self._sprung = start, self._lifted and self._sprung, False
         return self.run(sizes, nudge)
@@ -124,7 +128,7 @@ class Attempts:
         tolerance, constant = self._settings.tolerance, {True: "yes", False: "no"}
         primal, dual = rounding(program, scales)
         left = max(self._settings.max_iterations - len(self.history), 0)
-        patience = 10 if program.horizon.is_quadratic and not self._bold else 100
+        patience = 10 if program.horizon.is_quadratic and not self._bold else 150
         tolerances = {
             "tol": max(tolerance, primal, dual),
             "constr_viol_tol": max(tolerance / 100, primal),
@@ -135,21 +139,23 @@ class Attempts:
             **tolerances,
             **{f"acceptable_{name}": 100 * value for name, value in tolerances.items()},
             "acceptable_iter": 3,
-            "max_iter": min(left, patience) if self._lifted or self._bold else left,
+            "max_iter": min(left, patience) if self._hasty else left,
             "nlp_scaling_method": "none",
             "bound_relax_factor": 1e-12,
-            "mu_strategy": "adaptive",
             "mu_min": tolerance / 100,
-            # With our own scaling these only cost time.
-            "constr_mult_init_max": 0,
-            "mumps_scaling": 0,
-            "mumps_permuting_scaling": 0,
-            "min_refinement_steps": 0,
             "mumps_pivot_order": self._ordering,
+            # By default MUMPS reserves eleven times its estimate, which a cap on memory may refuse.
+            "mumps_mem_percent": 1000 if room() > 10_000 * program.size else 100,
             "jac_c_constant": constant[program.is_linear],
             "jac_d_constant": constant[program.is_linear],
             "hessian_constant": constant[program.horizon.is_quadratic],
         }
+        if self._hasty:  # With our own scaling, IPOPT's safeguards mostly just cost time.
+            options |= {"mumps_scaling": 0, "mumps_permuting_scaling": 0, "min_refinement_steps": 0}
+            options |= {"mu_strategy": "adaptive", "constr_mult_init_max": 0}
+        if self._hasty and self._settings.is_near:  # A barrier would push it away.
+            options |= {"mu_strategy": "monotone", "bound_mult_init_method": "mu-based"}
+            options |= dict.fromkeys(("mu_init", "bound_push", "bound_frac"), 1e-6)
         if self._sprung:
             # The last step is exact, but a stiff spring's slope keeps few digits. So it also ends
             # when a step changes the cost no more.

@@ -66,7 +66,11 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
         try:
             # From a line of symmetry, IPOPT would creep towards a quadratic's saddle point.
             nudge = 1e-2 * (horizon.is_quadratic and not is_plainly_convex(horizon))
-            if attempts.run(sizes, nudge, multipliers):
+            converged = attempts.run(sizes, nudge, multipliers)
+            if _REASONS.get(attempts.outcome.status) == _INFEASIBLE and not horizon.is_quadratic:
+                attempts.reached = start  # A constraint may have had no slope there.
+                converged = attempts.run(sizes, nudge=0.1)
+            if converged:
                 sizes = _in_its_own_units(attempts, start, sizes)
                 _leave_saddles(attempts, sizes, settings.tolerance)
         except KeyboardInterrupt as interrupt:
@@ -78,7 +82,7 @@ def _solve(horizon: Horizon, guess: Guess, settings: Settings) -> tuple[Result, 
     if not outcome.converged:
         reason = _REASONS.get(outcome.status, "give a `guess`, or try method='adjoint'")
         if reason == _INFEASIBLE and not horizon.model.problem.constraints:
-            reason = "the states grow beyond what the controls can hold. Widen their bounds"
+            reason = "it lost the solution of the equations. Widen any bounds, or try 'adjoint'"
         reason = f"{reason} (IPOPT: {outcome.status})"
     elif name := _violated(reached, sizes):
         reason = (
