@@ -1,11 +1,11 @@
 """Runs the tests on the lowest release that setup.cfg allows: python validation/lowest.py FOLDER
 
-The environment is made in FOLDER. Further arguments go to pytest. torch stays at the release that
-the Makefile pins, since older ones come only with gigabytes of CUDA.
+The environment is made in FOLDER, unless there is one. Further arguments go to pytest. PyPI's torch
+brings gigabytes of CUDA. To avoid that, first run
+`micromamba create -p FOLDER python=3.11 pip pytorch-cpu=2.4.0`.
 """
 
 import configparser
-import re
 import subprocess
 import sys
 import venv
@@ -19,9 +19,9 @@ if __name__ == "__main__":
     settings.read(ROOT / "setup.cfg")
     needed = settings["options"]["install_requires"].split()
     needed += settings["options.extras_require"]["dask"].split()
-    pins = [line.replace(">=", "==") for line in needed if not line.startswith("torch")]
-    pins += re.findall(r"torch==\S+", (ROOT / "Makefile").read_text())[:1]
-    venv.create(folder, with_pip=True)
+    pins = [line.replace(">=", "==") for line in needed]
+    if not Path(folder).exists():
+        venv.create(folder, with_pip=True)
     python = [Path(folder) / "bin" / "python", "-m"]
     tools = ["pytest", "pytest-xdist", "hypothesis", "phiflow"]
     subprocess.check_call([*python, "pip", "install", "-q", *pins, *tools, "--editable", ROOT])
