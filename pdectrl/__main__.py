@@ -1,6 +1,6 @@
 """`python -m pdectrl`."""
 
-from pdectrl.cli import main
+from pdectrl.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -87,7 +87,8 @@ from pdectrl.optimize.solve import solve
 from pdectrl.problem import Problem
 from pdectrl.report.compare import compare
 from pdectrl.spaces.lagrange import Lagrange
-from pdectrl.spaces.mesh import Mesh, box, interval, periodic, rectangle
+from pdectrl.spaces.make import box, interval, periodic, rectangle
+from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.wavelets import Wavelets
 
 if TYPE_CHECKING:

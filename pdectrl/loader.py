@@ -1,7 +1,5 @@
 """Loads a problem from the gallery or from a user's file."""
 
-from __future__ import annotations
-
 import inspect
 import runpy
 import sys

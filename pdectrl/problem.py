@@ -123,6 +123,12 @@ class Problem:
     def parameters(self) -> list[ParameterVariable]:
         return [v for v in self.variables.values() if isinstance(v, ParameterVariable)]
 
+    @property
+    def unobserved(self) -> list[StateVariable]:
+        """The states that no sensor shows whole."""
+        sensors = self.sensors
+        return [s for s in self.states if sensors is not None and sensors.get(s.name) != s.symbol()]
+
     @cached_property
     def mesh(self) -> Any:
         fields = [(v.name, v.space.mesh) for v in self.variables.values() if v.space]

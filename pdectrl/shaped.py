@@ -1,7 +1,5 @@
 """Vectors and matrices of expressions, with UFL's rules in place of SymPy's and NumPy's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any

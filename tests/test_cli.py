@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import pdectrl as pc
-from pdectrl.cli import main
+from pdectrl.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 PLATE = ROOT / "meshes" / "heated_plate.msh"
@@ -49,7 +49,7 @@ def cart_cost(**params):
 
 def test_help_and_list_import_nothing_heavy():
     script = (
-        "import sys; from pdectrl.cli import main\n"
+        "import sys; from pdectrl.cli.main import main\n"
         "assert not any(map(main, [['--help'], ['train', '--help'], ['list']]))\n"
         "assert not {'sympy', 'numba', 'torch', 'matplotlib', 'scipy'} & set(sys.modules)"
     )

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pdectrl.errors import MeshError
 from pdectrl.spaces.lagrange import Lagrange
-from pdectrl.spaces.mesh import as_mesh, box, interval, periodic, rectangle
+from pdectrl.spaces.make import as_mesh, box, interval, periodic, rectangle
 from pdectrl.spaces.patches import cell_patches, facet_patches
 from pdectrl.spaces.topology import number_sets
 

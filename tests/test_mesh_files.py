@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from skfem.io.meshio import to_meshio
 
 from pdectrl.errors import MeshError
-from pdectrl.spaces.mesh import rectangle
+from pdectrl.spaces.make import rectangle
 from pdectrl.spaces.patches import cell_patches, facet_patches
 from pdectrl.spaces.readers.read import read_mesh
 

@@ -17,7 +17,7 @@ from pdectrl.errors import DeclarationError, MeshError
 from pdectrl.spaces.elements import Cell, monomials
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.locate import locate
-from pdectrl.spaces.mesh import as_mesh, box, interval, periodic, rectangle
+from pdectrl.spaces.make import as_mesh, box, interval, periodic, rectangle
 from pdectrl.spaces.patches import (
     cell_patches,
     coordinate_field,

@@ -1,7 +1,5 @@
 """The inputs of a step that depend on time alone."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The values of any expressions, without derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One integrand on one patch of cells, and the local vectors and matrices of its derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product

@@ -1,7 +1,5 @@
 """L² projections."""
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 import numpy as np

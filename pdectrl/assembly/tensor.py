@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,16 +50,17 @@ class Monomial:
     output: int | None
     is_steady: bool  # whether its factor keeps its value through an episode
 
+    @property
+    def arguments(self) -> tuple[slice, ...]:
+        """The parts of z that it reads."""
+        return (self.columns,) if self.output is None else (self.rows, self.columns)
+
     def eigenvalues(self, level: int, slab: slice = slice(None)) -> np.ndarray:
         """K in the eigenbasis, for a range of the first axis. It broadcasts to the grid."""
         assert self.orders is not None
         values, dim = splines.eigenbasis(level)[0], len(self.orders)
         axes = np.ix_(values[slab], *[values] * (dim - 1))
-        return reduce(
-            np.multiply,
-            (a for a, k in zip(axes, self.orders, strict=True) if k),
-            np.ones((1,) * dim),
-        )
+        return reduce(np.multiply, compress(axes, self.orders), np.ones((1,) * dim))
 
 
 class TensorFunction:
@@ -157,13 +159,11 @@ class TensorFunction:
         return read
 
     def degree(self, span: slice) -> float:
-        return max(
-            (sum(_inside(s, span) for s in _arguments(m)) for m in self.monomials), default=0
-        )
+        return max((sum(_inside(s, span) for s in m.arguments) for m in self.monomials), default=0)
 
     def jacobian(self, span: slice, with_value: bool = False) -> TensorDerivative:
         shape = (self.size, span.stop - span.start)
-        held = [m for m in self.monomials if any(_inside(s, span) for s in _arguments(m))]
+        held = [m for m in self.monomials if any(_inside(s, span) for s in m.arguments)]
 
         def at(z: np.ndarray, _: Any) -> Any:
             pairs = [
@@ -181,15 +181,12 @@ class TensorFunction:
         return TensorDerivative(at, not held, constant)
 
     def hessian(self, span: slice) -> TensorDerivative:
-        held = [m for m in self.monomials if sum(_inside(s, span) for s in _arguments(m)) == 2]
+        held = [m for m in self.monomials if sum(_inside(s, span) for s in m.arguments) == 2]
 
         def at(z: np.ndarray, multipliers: np.ndarray) -> Kronecker:
+            weights = shared(multipliers)
             pieces = [
-                replace(
-                    p.within(span),
-                    rows=shifted(p.rows, span),
-                    factor=p.factor * shared(multipliers)[m.output],
-                )
+                replace(p.T.within(span).T.within(span), factor=p.factor * weights[m.output])
                 for m, p in zip(self.monomials, self.pieces(z), strict=True)
                 if m in held
             ]
@@ -225,10 +222,6 @@ class _Rows:
     ) -> np.ndarray:
         product = np.einsum("rib,rb->ib" if transpose else "rib,ib->rb", self.slopes, x)
         return product if out is None else np.add(out, product, out=out)
-
-
-def _arguments(monomial: Monomial) -> tuple[slice, ...]:
-    return (monomial.columns,) if monomial.output is None else (monomial.rows, monomial.columns)
 
 
 def _inside(part: slice, span: slice) -> bool:

@@ -1,7 +1,5 @@
 """A batch of episodes that start and end together. Every kind of environment is a view of it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Gymnasium's `Env` and `VectorEnv`."""
 
-from __future__ import annotations
-
 from numbers import Integral
 from typing import Any
 

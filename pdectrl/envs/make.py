@@ -1,7 +1,5 @@
 """Environments from a problem."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pdectrl.arguments import count, require_known

@@ -1,7 +1,5 @@
 """stable-baselines3's `VecEnv`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

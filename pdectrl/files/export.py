@@ -1,7 +1,5 @@
 """A result for other programs: XDMF for ParaView, and CSV."""
 
-from __future__ import annotations
-
 import csv
 import os
 import re

@@ -1,7 +1,5 @@
 """A result's file: HDF5 with the arrays by name, and a description in JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A whole step of a narrow system in one call, for a block of instances at a time."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Solves with a well-conditioned definite matrix, such as a mass matrix, for many right sides."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Chooses how to solve by structure and size, and checks that the solver can be trusted."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial

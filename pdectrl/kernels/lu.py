@@ -3,8 +3,6 @@
 No library factorizes many small matrices in step, or refactorizes without a new analysis.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Krylov solves under algebraic multigrid, for matrices whose factors would be too large."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

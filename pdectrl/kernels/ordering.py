@@ -1,7 +1,5 @@
 """An order of elimination for a sparse pattern, and the pattern of the factors that it gives."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

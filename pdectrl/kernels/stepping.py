@@ -4,8 +4,6 @@ Each is written once, for any `system`. Python runs them for a system with every
 narrow matrix they are also compiled, for a system that only takes full steps: see blocks.py.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

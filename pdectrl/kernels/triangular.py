@@ -5,8 +5,6 @@ strips of up to four columns with the same rows below them: first the triangle o
 column by column, and then row by row. So a solve reads memory in one stream.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -98,9 +98,8 @@ class Actor(nn.Module):
         if not len(self.local):
             return actions
         first, second = self.local[:, 0], self.local[:, 1]
-        terms = (now[:, first] - torch.where(second < 0, self.mean[first], now[:, second])) * (
-            first >= 0
-        )
+        reference = torch.where(second < 0, self.mean[first], now[:, second])
+        terms = (now[:, first] - reference) * (first >= 0)
         elapsed = now[:, -1:] * (self.steps > 0)
         # A gain towards a target at the end grows as one over the steps that are left.
         urgency = 1 / (self.steps * (1 - elapsed)).clamp(min=1)

@@ -1,7 +1,5 @@
 """Trains a policy on the exact gradient of its episodes' cost."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """PPO and SAC from stable-baselines3, with settings that come from the problem."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Fits an actor to the actions of another policy."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from itertools import islice

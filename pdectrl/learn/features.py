@@ -1,7 +1,5 @@
 """A few numbers of size one for what a network reads and writes, whatever the mesh and units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A policy's file: NumPy's zip of arrays, one of which is a JSON description."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 import zlib

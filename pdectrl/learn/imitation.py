@@ -33,9 +33,8 @@ def train_imitation(session: Session, rounds: int = 6, updates: int | None = Non
         raise InputError("Imitation needs controls that can change at each step. Use 'ppo'.")
     actor = first_actor(session, detailed=True)
     wide = len(actor.basis) > 8
-    session.steps = session.steps or int(
-        min(1500 if wide else 500, 2e8 / _work(session)) * problem.steps
-    )
+    episodes = min(1500 if wide else 500, 2e8 / _work(session))
+    session.steps = session.steps or int(episodes * problem.steps)
     session.begin(session.steps, 0.0)
     tails: dict[int, Problem] = {0: problem}
     shown: list[tuple[torch.Tensor, torch.Tensor]] = []

@@ -1,7 +1,5 @@
 """Policy iteration on quadratic Q-functions, from the model or from transitions alone."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,14 +38,8 @@ def policy_iteration(
     """
     relaxation = fraction(relaxation, "`relaxation`")
     if not model_free:
-        return design(
-            problem,
-            "Policy iteration",
-            params,
-            discount,
-            _FromModel(discount, relaxation, tolerance),
-            about,
-        )
+        iterate = _FromModel(discount, relaxation, tolerance)
+        return design(problem, "Policy iteration", params, discount, iterate, about)
     if about is not None or not 0 < discount < 1:
         raise InputError(
             "Without a model, policy iteration takes no `about`, and a discount below 1."
@@ -135,15 +127,12 @@ class _Transitions:
             self._after, self._after @ law.gain.T + law.offset
         )
         # With noise, the next state's features are no fair regressors; the present ones are.
-        weights = (
-            np.linalg.solve(features.T @ change, features.T @ self._costs)
-            if self._noisy
-            else np.linalg.lstsq(change, self._costs)[0]
-        )
-        if (
-            not self._noisy
-            and abs(change @ weights - self._costs).max() > 1e-6 * abs(self._costs).max()
-        ):
+        if self._noisy:
+            weights = np.linalg.solve(features.T @ change, features.T @ self._costs)
+        else:
+            weights = np.linalg.lstsq(change, self._costs)[0]
+        miss = abs(change @ weights - self._costs).max()
+        if not self._noisy and miss > 1e-6 * abs(self._costs).max():
             raise InputError(
                 "No quadratic Q-function fits the transitions. Policy iteration needs linear "
                 "equations that do not change with time, a quadratic cost, and the whole state in "

@@ -1,7 +1,5 @@
 """A trained policy. It acts in physical units, and needs no environment."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

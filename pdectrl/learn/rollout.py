@@ -1,7 +1,5 @@
 """The batched step as a differentiable torch function."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -140,11 +138,9 @@ class _Step(torch.autograd.Function):
             if hasattr(function, "pull_back"):
                 return function.pull_back(z, weights, span)
             derivative = function.jacobian(span)
-            return (
-                0.0
-                if derivative.is_zero
-                else derivative.at(z, function.matrix(z)).times(weights, True)
-            )
+            if derivative.is_zero:
+                return 0.0
+            return derivative.at(z, function.matrix(z)).times(weights, True)
 
         slopes = np.zeros((span.stop, by_cost.shape[1]))
         slopes[model.current] = by_current

@@ -69,9 +69,8 @@ def corners(axes: list[np.ndarray], points: np.ndarray) -> tuple[np.ndarray, np.
     below = np.minimum(places.astype(int), shape[:, None] - 2)
     offsets = np.array(list(product((0, 1), repeat=len(axes)))).T[:, None]
     weights = 1 - abs(places[:, :, None] - below[:, :, None] - offsets)
-    return np.ravel_multi_index(tuple(below[:, :, None] + offsets), tuple(shape)), weights.prod(
-        axis=0
-    )
+    index = np.ravel_multi_index(tuple(below[:, :, None] + offsets), tuple(shape))
+    return index, weights.prod(axis=0)
 
 
 RULES: dict[str, Any] = {"Network": Network, "Table": Table}

@@ -1,7 +1,5 @@
 """What every learner shares: a budget, held-out instances, penalties, and the best policy."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,6 @@
 """Value iteration and Q-learning on a grid, for problems with a few numbers as their state."""
 
-from __future__ import annotations
-
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -71,11 +70,7 @@ class Grid:
             for j, k in enumerate(controls)
         ]
         self.steps = 1 if problem.continuing else problem.steps
-        self.shape = (
-            self.steps,
-            int(np.prod([len(a) for a in self.axes])),
-            int(np.prod([len(c) for c in choices])),
-        )
+        self.shape = self.steps, math.prod(map(len, self.axes)), math.prod(map(len, choices))
         if np.prod(self.shape, dtype=float) > _LARGEST:
             raise SizeError(f"A table of shape {self.shape} is too large. Give a coarser `grid`.")
         numbers = self.shape[1] * self.shape[2] * (4 * self.steps + 8 * 2 ** len(names))
@@ -156,10 +151,8 @@ def value_iteration(problem: Problem, grid: Any = None, discount: float | None =
             "pac,pac->pa", weights[kind], value[index[kind]]
         )
         before, value = value, q[step].min(axis=1)
-        if (
-            problem.continuing
-            and np.ptp(value - before) <= 1e-10 * (1 - table.discount) * abs(value).max()
-        ):
+        enough = 1e-10 * (1 - table.discount) * abs(value).max()
+        if problem.continuing and np.ptp(value - before) <= enough:
             # What is left to gain is the same in every state, and falls as a geometric series.
             q += table.discount / (1 - table.discount) * np.mean(value - before)
             break
@@ -182,14 +175,12 @@ def train_q_learning(
 
     The table starts uniform on `initial`, in costs. A hopeful one makes it try everything.
     """
-    if (
-        session.start is not None
-        or session.history != 1
-        or not (0 <= epsilon <= 1 and 0 < learning_rate <= 1)
-    ):
+    if session.start is not None or session.history != 1 or session.device.type != "cpu":
         raise InputError(
-            "Q-learning takes no `start` or `history`, and `epsilon` and `learning_rate` up to 1."
+            "Q-learning fills a new table on the CPU. Leave out `start`, `history` and `device`."
         )
+    epsilon = epsilon and fraction(epsilon, "`epsilon`")
+    learning_rate = fraction(learning_rate, "`learning_rate`")
     problem, table = session.problem, Grid(session.problem, grid, discount)
     transitions, rng = table.transitions(), session.rng
     q = rng.uniform(*initial, table.shape)

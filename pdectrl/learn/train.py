@@ -68,8 +68,6 @@ def train(
     if known != ["options"]:
         require_known(options, known, f"option of {algorithm!r}")
     device = _available(device)
-    if learner is train_q_learning and device.type != "cpu":
-        raise InputError("Q-learning fills a table on the CPU. Leave out `device`.")
     path = None if checkpoint is None else as_path(checkpoint)
     start = load_policy(path) if path and path.exists() else start
     # A child stream, so that `compare` with the same seed meets other instances.

@@ -1,7 +1,5 @@
 """Kalman's rank criterion, mode by mode. Powers of a stiff matrix would lose all but a few."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -4,8 +4,6 @@ With L from controls to the final constraints and R the energy, the control is R
 Gramian L R⁻¹ L' takes p to the miss. Each product with it is one sweep back and one forward.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

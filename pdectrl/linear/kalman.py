@@ -1,7 +1,5 @@
 """Estimates the state from sensors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A problem's step as the matrices that SciPy and python-control take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

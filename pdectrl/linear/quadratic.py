@@ -33,11 +33,9 @@ class Diagonal:
         return self
 
     def __matmul__(self, other: Any) -> Any:
-        return (
-            Diagonal(self.values * other.values)
-            if isinstance(other, Diagonal)
-            else self.values * other
-        )
+        if isinstance(other, Diagonal):
+            return Diagonal(self.values * other.values)
+        return self.values * other
 
     def __add__(self, other: Diagonal) -> Diagonal:
         return Diagonal(self.values + other.values)
@@ -166,18 +164,12 @@ def stationary(stage: Stage, discount: float) -> Law:
         constant = n**2 - q * r
         root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0.0))
         with np.errstate(all="ignore"):
-            value: Any = Diagonal(
-                np.where(
-                    linear > 0, -2 * constant / (linear + root), (root - linear) / (2 * square)
-                )
-            )
-        return _polished(stage, value, discount, 1)
+            forms = -2 * constant / (linear + root), (root - linear) / (2 * square)
+        return _polished(stage, Diagonal(np.where(linear > 0, *forms)), discount, 1)
     # Doubling leaves a mode that the cost does not see as it is. If it is conserved, a trace of
     # discount makes it stable. If it grows, a small price on every state gives a first stable law.
-    price = 1e-6 * (
-        abs(stage.Q).max(initial=0.0) or abs(stage.R).max() / (abs(stage.B).max() or 1.0) ** 2
-    )
-    priced = replace(stage, Q=stage.Q + price * np.eye(len(stage.Q)))
+    price = abs(stage.Q).max(initial=0.0) or abs(stage.R).max() / (abs(stage.B).max() or 1.0) ** 2
+    priced = replace(stage, Q=stage.Q + 1e-6 * price * np.eye(len(stage.Q)))
     for first, factor, rounds in ((stage, 1.0, 1), (stage, 1 - 1e-9, 1), (priced, 1.0, 8)):
         with suppress(ConvergenceError):
             return _polished(stage, _doubled(first, discount * factor), discount * factor, rounds)
@@ -202,9 +194,8 @@ def _doubled(stage: Stage, discount: float) -> np.ndarray:
     value = stage.Q - stage.N @ inverse @ stage.N.T
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         for _ in range(60):
-            by_A, by_G = np.hsplit(
-                np.linalg.solve(np.eye(len(A)) + G @ value, np.hstack([A, G])), 2
-            )
+            solved = np.linalg.solve(np.eye(len(A)) + G @ value, np.hstack([A, G]))
+            by_A, by_G = np.hsplit(solved, 2)
             more = A.T @ value @ by_A
             A, G, value = A @ by_A, G + A @ by_G @ A.T, value + (more + more.T) / 2
             if abs(more).max(initial=0.0) <= 1e-13 * abs(value).max(initial=0.0) < np.inf:

@@ -1,11 +1,10 @@
 """The optimum of a linear problem with a quadratic cost, by the Riccati recursion."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from pdectrl.errors import InputError
-from pdectrl.linear.feedback import LinearFeedback, Recipe, require_linear_quadratic
+from pdectrl.linear.designs import Recipe
+from pdectrl.linear.feedback import LinearFeedback, require_linear_quadratic
 from pdectrl.linear.stages import check_size
 from pdectrl.model.episode import model_of
 from pdectrl.model.failure import answer

@@ -154,9 +154,8 @@ class Stages:
     def _linear(self, cost: Any, z: np.ndarray, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
         span = self.horizon.variables
         slope = self.horizon.jacobian(cost, span, z).times(np.ones((1, 1)), transpose=True)
-        return (rows[span].T @ (slope + self._curvature(cost, z).times(offset[span] - z[span])))[
-            :, 0
-        ] / 2
+        slope += self._curvature(cost, z).times(offset[span] - z[span])
+        return rows[span].T @ slope[:, 0] / 2
 
     def _matrices(self, step: int) -> tuple[list[np.ndarray], np.ndarray]:
         if self._kept is None or not self._constant:
@@ -178,16 +177,8 @@ class Stages:
             weights = weights + self._quadratic(model.final_cost, *parts[-1][:2])
             slope += self._linear(model.final_cost, *parts[-1])
         moves, shift = maps[-1][self.memory], parts[-1][2][self.memory, 0]
-        return Stage(
-            moves[:, s],
-            moves[:, u],
-            shift,
-            weights[s, s],
-            weights[s, u],
-            weights[u, u],
-            slope[s],
-            slope[u],
-        )
+        costs = weights[s, s], weights[s, u], weights[u, u], slope[s], slope[u]
+        return Stage(moves[:, s], moves[:, u], shift, *costs)
 
     def ends(self, step: int) -> np.ndarray:
         """The unknowns and controls after a step, and under them the model's constraint rows."""

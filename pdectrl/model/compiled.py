@@ -1,7 +1,5 @@
 """Hands a narrow system to the compiled step, in blocks of instances."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """What can choose the controls of a simulation: arrays, results, policies and agents."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

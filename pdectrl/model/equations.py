@@ -1,7 +1,5 @@
 """The equations of a step and of the start, as terms."""
 
-from __future__ import annotations
-
 import numpy as np
 import sympy
 

@@ -1,7 +1,5 @@
 """Instances: drawing them, and turning them into the vectors that episodes start from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import sympy
-from numba import uint64
 
 from pdectrl.assembly.evaluator import Evaluator, natural_space
 from pdectrl.assembly.terms import nodes_of
@@ -17,13 +16,10 @@ from pdectrl.errors import DeclarationError, InputError
 from pdectrl.forms import values
 from pdectrl.forms.leaves import Variable, variables_in
 from pdectrl.forms.symbols import ParameterVariable
-from pdectrl.kernels.jit import jit
+from pdectrl.kernels.turning import map_actions, observe
 from pdectrl.model.episode import Episode, model_of
 from pdectrl.model.instances import draw
 from pdectrl.problem import Problem
-
-# Arrays are turned this many members at a time, to stay in the cache.
-_TILE = 32
 
 
 class Observation(dict):
@@ -143,9 +139,8 @@ class Interface:
     def vectors(self, episode: Episode) -> np.ndarray:
         """A new array, with one observation in each row."""
         z, elapsed = episode.z, episode.steps / self.model.problem.steps
-        return _observe(
-            z, self.places[0], self._sensed(episode) if self._evaluator else z[:0], elapsed
-        )
+        sensed = self._sensed(episode) if self._evaluator else z[:0]
+        return observe(z, self.places[0], sensed, elapsed)
 
     def _sensed(self, episode: Episode) -> np.ndarray:
         assert self._evaluator is not None
@@ -205,11 +200,8 @@ class Interface:
     def actions(self, controls: np.ndarray) -> np.ndarray:
         """The inverse of `controls`."""
         low, high = self.ranges
-        return (
-            ((2 * controls - low - high) / np.where(high > low, high - low, 1.0))
-            .clip(-1, 1)
-            .T.copy()
-        )
+        actions = (2 * controls - low - high) / np.where(high > low, high - low, 1.0)
+        return actions.clip(-1, 1).T.copy()
 
     def controls(self, actions: Any, count: int) -> np.ndarray:
         """From one action in each row to one vector of controls in each column."""
@@ -232,39 +224,9 @@ class Interface:
 def action_map(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """From one action in each row to one vector of controls in each column."""
     controls = np.empty(actions.shape[::-1])
-    if not _map_actions(np.ascontiguousarray(actions, float), low, high, controls):
+    if not map_actions(np.ascontiguousarray(actions, float), low, high, controls):
         raise InputError("An action is NaN. The agent has diverged; lower its learning rate.")
     return controls
-
-
-@jit
-def _map_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray) -> bool:
-    valid = True
-    for first in range(0, len(actions), _TILE):
-        for i in range(len(out)):
-            least, most = low[i, 0], high[i, 0]
-            for k in range(uint64(first), uint64(min(first + _TILE, len(actions)))):
-                value = (least + most) / 2 + (most - least) / 2 * actions[k, i]
-                valid &= actions[k, i] == actions[k, i]
-                out[i, k] = min(value, most) if value > least else least
-    return valid
-
-
-@jit
-def _observe(z: np.ndarray, rows: np.ndarray, sensed: np.ndarray, elapsed: float) -> np.ndarray:
-    """A row of -1 takes the next of `sensed`, or after those the elapsed fraction."""
-    out = np.empty((z.shape[1], len(rows)))
-    for first in range(0, len(out), _TILE):
-        members, used = range(uint64(first), uint64(min(first + _TILE, len(out)))), 0
-        for i in range(len(rows)):
-            if rows[i] >= 0:
-                for k in members:
-                    out[k, i] = z[uint64(rows[i]), k]
-                continue
-            for k in members:
-                out[k, i] = sensed[used, k] if used < len(sensed) else elapsed
-            used += 1
-    return out
 
 
 def _visible(problem: Problem) -> list[ParameterVariable]:

@@ -1,7 +1,5 @@
 """Constraints as rows of a function, with their bounds."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A problem's discrete step: its equations, its cost and its constraints."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -187,18 +185,16 @@ class Model:
             span, dofs = self.control_rows(control), self.layout.dofs(control)
             for side, bound in enumerate((control.lower, control.upper)):
                 if not isinstance(bound, np.ndarray):
-                    bound = self.evaluator(bound, control.space)(np.ones((self.stored.size, 1)))[
-                        :, 0
-                    ]
+                    evaluate = self.evaluator(bound, control.space)
+                    bound = evaluate(np.ones((self.stored.size, 1)))[:, 0]
                 bounds[side, span] = bound[dofs]
             check_bounds(control.name, *bounds[:, span])
         return bounds
 
     def fill_integrals(self, z: np.ndarray) -> None:
         if self.integrals:
-            z[self.unknowns][-len(self.integrals) :] = self.evaluator(
-                Shaped(list(self.integrals)), None
-            )(z)
+            evaluate = self.evaluator(Shaped(list(self.integrals)), None)
+            z[self.unknowns][-len(self.integrals) :] = evaluate(z)
 
     def control_rows(self, control: Variable) -> slice:
         """Where a control lies among the controls."""

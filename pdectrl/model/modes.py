@@ -1,18 +1,15 @@
 """Problems whose step and cost are diagonal in the eigenbasis, run one mode at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import uint64
 
 from pdectrl.assembly.tensor import Monomial, TensorFunction
 from pdectrl.errors import StepError
-from pdectrl.kernels.jit import jit_in_any_order
 from pdectrl.kernels.kronecker import along_axes
+from pdectrl.kernels.modal import close_loop
 from pdectrl.model.episode import Episode
 from pdectrl.model.model import Model
 from pdectrl.model.result import Record, Result
@@ -25,46 +22,28 @@ NEW, OLD, CONTROL = range(3)
 
 def is_modal(model: Model) -> bool:
     """Whether one wavelet field, with at most a control in the same space, has separate modes."""
-    problem = model.problem
-    if (
-        not model.is_tensor
-        or problem.substeps > 1
-        or problem.constraints
-        or model.static.any()
-        or model.start
-    ):
+    problem, state = model.problem, model.problem.states[0]
+    if not model.is_tensor or model.start or model.is_explicit or model.static.any():
         return False
-    if len(problem.controls) > 1 or any(
-        c.space != problem.states[0].space for c in problem.controls
-    ):
+    if problem.substeps > 1 or problem.constraints or model.noise.stop > model.noise.start:
         return False
-    if model.noise.stop > model.noise.start or problem.scheme == "explicit_euler":
+    if [control.space for control in problem.controls] not in ([], [state.space]):
         return False
-    functions = [model.dynamics.function, model.running_cost, model.final_cost]
-    if not all(isinstance(f, TensorFunction) or not f.reads.any() for f in functions):
+    return all(
+        all(_is_separate(model, m) for m in f.monomials)
+        if isinstance(f, TensorFunction)
+        else not f.reads.any()
+        for f in (model.dynamics.function, model.running_cost, model.final_cost)
+    )
+
+
+def _is_separate(model: Model, m: Monomial) -> bool:
+    # A field that is given over time would need a transform at every step.
+    if any(side.start >= model.moment.stop for side in m.arguments):
         return False
-    spans = _spans(model)
-    for function in functions:
-        for m in getattr(function, "monomials", ()):
-            sides = [
-                s
-                for s in ((m.columns,) if m.output is None else (m.rows, m.columns))
-                if s.start < model.earlier.stop
-            ]
-            if m.columns.start >= model.moment.stop or (
-                m.output is not None and m.rows.start >= model.moment.stop
-            ):
-                return (
-                    False  # A field that is given over time would need a transform at every step.
-                )
-            coupled = len(sides) == 2 or (m.output is None and sides)
-            if (
-                any(s not in spans for s in sides)
-                or coupled
-                and (m.orders is None or not m.is_steady)
-            ):
-                return False
-    return True
+    sides = [side for side in m.arguments if side.start < model.earlier.stop]
+    is_diagonal = len(sides) < len(m.arguments) or (m.orders is not None and m.is_steady)
+    return is_diagonal and all(side in _spans(model) for side in sides)
 
 
 def has_modal_law(model: Model) -> bool:
@@ -126,12 +105,8 @@ class Modes:
                 given[model.moment.start :, 0] = row
                 factors[:, step] = function.factors(given)[:, 0]
             given[model.moment.start :] = self.episode.timetable[0]
-            found.append(
-                [
-                    (m, f[:1] if (f == f[0]).all() else f)
-                    for m, f in zip(monomials, factors, strict=True)
-                ]
-            )
+            rows = (f[:1] if (f == f[0]).all() else f for f in factors)
+            found.append(list(zip(monomials, rows, strict=True)))
         return found
 
     def _load(self, monomial: Monomial, flipped: bool, rows: slice, modes: slice) -> np.ndarray:
@@ -141,6 +116,10 @@ class Modes:
             return self._spread(monomial.eigenvalues(level, rows), rows) * self.field(known)[modes]
         first, *others = (self._vectors.T @ (m.T if flipped else m) for m in monomial.matrices)
         return along_axes([first[rows], *others], self.episode.given[known])[:, 0]
+
+    def _part(self, span: slice) -> int | None:
+        """NEW, OLD or CONTROL, or None for what is known."""
+        return self._spans.index(span) if span in self._spans else None
 
     def _spread(self, values: np.ndarray, rows: slice) -> np.ndarray:
         return np.broadcast_to(values, (rows.stop - rows.start, *self._mesh.shape[1:])).ravel()
@@ -157,17 +136,13 @@ class Modes:
             loads: list[dict] = [{}, {}, {}]
             for terms, square, load in zip(self._terms, squares, loads, strict=True):
                 for m, factors in terms:
-                    i, j = (
-                        self._spans.index(s) if s in self._spans else None
-                        for s in (m.rows, m.columns)
-                    )
+                    i, j = self._part(m.rows), self._part(m.columns)
                     if i is not None and j is not None:
                         key = (min(i, j), max(i, j))
                         square[key] = square.get(key, 0.0) + factors[0] * m.eigenvalues(level, rows)
                     elif (k := j if i is None else i) is not None:
-                        load[k] = load.get(k, 0.0) + factors[:, None] * self._load(
-                            m, i is None, rows, modes
-                        )
+                        known = self._load(m, i is None, rows, modes)
+                        load[k] = load.get(k, 0.0) + factors[:, None] * known
             step, *costs = (
                 {k: self._spread(v, rows) for k, v in square.items()} for square in squares
             )
@@ -185,9 +160,8 @@ class Modes:
                     if m.orders is None:
                         value = given[m.rows, 0] @ along_axes(m.matrices, given[m.columns])[:, 0]
                     else:
-                        weighted = self.field(m.rows).reshape(self._mesh.shape) * m.eigenvalues(
-                            self._mesh.level
-                        )
+                        field = self.field(m.rows).reshape(self._mesh.shape)
+                        weighted = field * m.eigenvalues(self._mesh.level)
                         value = weighted.ravel() @ self.field(m.columns)
                     total += value * factors.mean() * count
         return total
@@ -217,83 +191,22 @@ class Modes:
                 np.pad(array, ((0, 0), (0, 0), (0, 264))) for array in (squares, loads)
             )
             arrays = (slab.a, slab.b, slab.c, gains, offsets, squares, loads)
-            cost += _close_loop(
+            cost += close_loop(
                 *map(np.ascontiguousarray, arrays), start, slab.modes.start, slots, table
             )
         if not np.isfinite(cost) or not np.isfinite(table[-1]).all():
             raise StepError(
                 "The solution is NaN or infinite. It has blown up, or a step is singular."
             )
-        rows_kept = model.current.stop // size
         for step, row in zip(stored, table, strict=True):
-            for k in range(rows_kept):
-                row[k] = (
-                    self.out_of(row[k]) if step else episode.given[k * size : (k + 1) * size, 0]
-                )
+            for k, given in enumerate(episode.given[model.current].reshape(-1, size)):
+                row[k] = self.out_of(row[k]) if step else given
         columns = table.reshape(len(stored), -1)[:, : model.current.stop]
-        now, before = (
-            _rows(columns, slots[steps])
-            for steps in (kept, kept if whole else np.maximum(kept - 1, 0))
-        )
-        return Result(
-            problem,
-            float(cost),
-            {},
-            Record.of(episode, 0, kept, now, None if whole else before, {}),
-        )
+        before = None if whole else _rows(columns, slots[np.maximum(kept - 1, 0)])
+        record = Record.of(episode, 0, kept, _rows(columns, slots[kept]), before, {})
+        return Result(problem, float(cost), {}, record)
 
 
 def _rows(table: np.ndarray, index: np.ndarray) -> np.ndarray:
     """A view where the rows are consecutive."""
     return table[index[0] : index[-1] + 1] if (np.diff(index) == 1).all() else table[index]
-
-
-@jit_in_any_order
-def _close_loop(
-    a: np.ndarray,
-    b: np.ndarray,
-    c: np.ndarray,
-    gains: np.ndarray,
-    offsets: np.ndarray,
-    squares: np.ndarray,
-    loads: np.ndarray,
-    start: np.ndarray,
-    first: int,
-    slots: np.ndarray,
-    table: np.ndarray,
-) -> float:
-    """Take a few hundred modes through every step before the next. Gives their cost."""
-    total, steps, block = 0.0, len(slots) - 1, uint64(min(len(a), 256))
-    varies = max(len(gains), len(c), len(loads) - 1) > 1
-    y, terms = np.empty(block), np.empty((5, block))
-    for top in range(uint64(0), uint64(len(a)), block):
-        there = uint64(first) + top
-        for k in range(block):
-            y[k] = start[there + k]
-        for n in range(steps):
-            gain, offset, source = gains[n % len(gains)], offsets[n % len(offsets)], c[n % len(c)]
-            if varies or n in (0, steps - 1):
-                # In closed loop, y' is linear in y and the cost is quadratic.
-                terms[2:] = 0.0
-                for part in range(2 if n == steps - 1 else 1):
-                    H, g = squares[part], loads[-1] if part else loads[n % (len(loads) - 1)]
-                    for k in range(block):
-                        i = top + k
-                        K, f = gain[i], offset[i]
-                        p, q = a[i] + b[i] * K, b[i] * f + source[i]
-                        by_new = H[0, i] * q + H[2, i] * f + g[0, i]
-                        slope = H[0, i] * p + H[1, i] + H[2, i] * K
-                        by_control = H[5, i] * f + g[2, i]
-                        terms[0, k], terms[1, k] = p, q
-                        terms[2, k] += p * slope + H[3, i] + (H[4, i] + H[5, i] * K) * K
-                        terms[3, k] += p * by_new + q * slope + g[1, i] + H[4, i] * f
-                        terms[3, k] += K * (by_control + H[5, i] * f)
-                        terms[4, k] += q * by_new + f * by_control
-            slot = slots[n + 1]
-            for k in range(block if slot >= 0 else uint64(0)):
-                table[slot, 0, there + k] = terms[0, k] * y[k] + terms[1, k]
-                table[slot, 1, there + k] = gain[top + k] * y[k] + offset[top + k]
-            for k in range(block):
-                total += (terms[2, k] * y[k] + terms[3, k]) * y[k] + terms[4, k]
-                y[k] = terms[0, k] * y[k] + terms[1, k]
-    return total

@@ -144,12 +144,8 @@ class Result:
 
     def __iter__(self) -> Iterator[str]:
         problem = self.problem
-        names = [
-            *problem.variables,
-            *(problem.sensors or ()),
-            *(c.name for c in problem.constraints),
-        ]
-        return iter(dict.fromkeys(names))
+        limits = (constraint.name for constraint in problem.constraints)
+        return iter(dict.fromkeys([*problem.variables, *(problem.sensors or ()), *limits]))
 
     def plot(self, *arguments: Any, **options: Any) -> Any:
         """The picture that suits the problem, as Matplotlib axes. See `pdectrl.plot`."""
@@ -212,15 +208,10 @@ class Result:
 
     def _vectors(self, columns: np.ndarray) -> np.ndarray:
         model, record, variables = model_of(self.problem), self.record, self.problem.variables
-        z, steps, span = (
-            np.repeat(self._first, len(columns), axis=1),
-            record.kept[columns],
-            model.layout.span,
-        )
+        z = np.repeat(self._first, len(columns), axis=1)
+        steps, span, previous = record.kept[columns], model.layout.span, np.maximum(columns - 1, 0)
         for name, rows in record.values.items():
-            earlier = (
-                record.before[name][columns] if record.before else rows[np.maximum(columns - 1, 0)]
-            )
+            earlier = record.before[name][columns] if record.before else rows[previous]
             z[span(variables[name])], z[span(variables[name], "old")] = rows[columns].T, earlier.T
         for name, rows in record.noise.items():
             z[span(variables[name])] = rows[steps].T

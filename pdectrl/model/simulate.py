@@ -1,7 +1,5 @@
 """Runs a problem under given controls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,11 +87,8 @@ def _by_modes(
     model: Model, controls: Any, instances: Sequence[Instance], keep: Any
 ) -> list[Result]:
     """With no control, or a feedback that has a law for each mode. Otherwise empty."""
-    if (
-        model.is_bounded
-        or not (controls is None or hasattr(controls, "modal_law"))
-        or not is_modal(model)
-    ):
+    has_law = controls is None or hasattr(controls, "modal_law")
+    if model.is_bounded or not has_law or not is_modal(model):
         return []
     results: list[Any] = []
     for instance in instances:
@@ -150,19 +145,11 @@ def _record(episode: Episode, driver: Driver, kept: np.ndarray, bar: Any) -> lis
         bar.update()
     if 0 in slots:
         earlier[0] = current[0] = episode.first[model.current]
-    return [
-        Result(
-            problem,
-            float(cost[k]),
-            {name: float(excess[k]) for name, excess in worst.items()},
-            Record.of(
-                episode,
-                k,
-                kept,
-                current[:, :, k],
-                None if whole else earlier[:, :, k],
-                {name: history[:, j : j + 1, k] for j, name in enumerate(plain)},
-            ),
-        )
-        for k in range(count)
-    ]
+
+    def result(k: int) -> Result:
+        controls = {name: history[:, j : j + 1, k] for j, name in enumerate(plain)}
+        before = None if whole else earlier[:, :, k]
+        record = Record.of(episode, k, kept, current[:, :, k], before, controls)
+        return Result(problem, float(cost[k]), {c: float(v[k]) for c, v in worst.items()}, record)
+
+    return [result(k) for k in range(count)]

@@ -1,7 +1,5 @@
 """Refuses an explicit step that would amplify what the equations damp."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The equations of a wrapped simulator: each state equals what the step function returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -91,11 +89,8 @@ class WrappedFunction:
                 raise InputError(
                     "The simulator's step lost its derivatives. Keep it in torch throughout."
                 )
-            return (
-                torch.autograd.grad(following, rows, torch.from_numpy(weights.T.copy()))[0]
-                .numpy()
-                .T
-            )
+            (slopes,) = torch.autograd.grad(following, rows, torch.from_numpy(weights.T.copy()))
+        return slopes.numpy().T
 
     def pull_back(self, z: np.ndarray, multipliers: np.ndarray, span: slice) -> np.ndarray:
         """The transposed Jacobian's product, without forming it."""

@@ -1,7 +1,5 @@
 """The adjoint method: only the controls are unknowns, and the states follow from them."""
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 import numpy as np

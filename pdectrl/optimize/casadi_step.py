@@ -1,7 +1,5 @@
 """The step and its cost as CasADi functions, for users' own programs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

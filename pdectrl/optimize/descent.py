@@ -1,7 +1,5 @@
 """Projected Newton-CG: minimizes a smooth function within bounds, from its Hessian products."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass

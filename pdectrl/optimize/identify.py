@@ -150,12 +150,9 @@ def _experiment(problem: Problem, given: Any, names: list[str]) -> Experiment:
 
 
 def _controls(problem: Problem, experiment: Experiment) -> Any:
-    controls = experiment.controls
-    return (
-        {c.name: controls[c.name] for c in problem.controls}
-        if isinstance(controls, Result)
-        else controls
-    )
+    if isinstance(controls := experiment.controls, Result):
+        return {control.name: controls[control.name] for control in problem.controls}
+    return controls
 
 
 def _fitting(

@@ -1,7 +1,5 @@
 """Costs with kinks, such as |u|: solved as the limit of costs whose kinks are rounded off."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

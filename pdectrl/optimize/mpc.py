@@ -1,7 +1,5 @@
 """Model predictive control."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -33,14 +31,11 @@ class Planner:
         instance = {"t": truth["t"]}
         for name in problem.variables.keys() & truth.keys():
             instance[name] = _moved(truth[name], name, plant, problem)
-        if missing := [
-            s.name
-            for s in problem.states
-            if s in model_of(problem).remembered and s.name not in truth
-        ]:
-            raise InputError(
-                f"The plant has no state named {missing[0]!r}. MPC matches states by name."
-            )
+        for state in model_of(problem).remembered.intersection(problem.states):
+            if state.name not in truth:
+                raise InputError(
+                    f"The plant has no state named {state.name!r}. MPC matches states by name."
+                )
         left = max(round((problem.horizon - obs.elapsed * plant.horizon) / problem.dt), 1)
         ends = not problem.continuing and left <= self._steps
         window = self._window(left if ends else self._steps, ends)
@@ -63,10 +58,8 @@ class Planner:
 
 
 def _moved(value: Any, name: str, source: Problem, target: Problem) -> Any:
-    spaces = [getattr(problem.variables.get(name), "space", None) for problem in (source, target)]
-    return (
-        transferred(np.asarray(value), spaces[0], spaces[1]) if spaces[0] and spaces[1] else value
-    )
+    a, b = (getattr(problem.variables.get(name), "space", None) for problem in (source, target))
+    return transferred(np.asarray(value), a, b) if a and b else value
 
 
 def mpc(problem: Problem, steps: int, method: str = "auto") -> Planner:

@@ -1,7 +1,5 @@
 """The cost as a plain function of a flat vector, for users' own optimizers."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

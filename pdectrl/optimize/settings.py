@@ -1,7 +1,5 @@
 """What every method of `solve` is given, beside the problem."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any

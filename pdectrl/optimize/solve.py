@@ -1,7 +1,5 @@
 """The optimum of a problem, by any method."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Pictures. Policies, reports and results are known by what they have, so none is imported."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from numbers import Real

@@ -1,7 +1,5 @@
 """Axes, and text that stays text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

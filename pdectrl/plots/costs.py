@@ -1,7 +1,5 @@
 """Costs through an optimization, through training, and across instances."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A mesh with its groups."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -15,7 +13,7 @@ from pdectrl.plots.canvas import arrange, legend
 from pdectrl.plots.panels import jumps, outline, show
 from pdectrl.plots.raster import Raster, View, drawn
 from pdectrl.spaces.cube import Cube
-from pdectrl.spaces.mesh import as_mesh
+from pdectrl.spaces.make import as_mesh
 from pdectrl.spaces.space import Space
 from pdectrl.spaces.topology import nodes_of_sides
 

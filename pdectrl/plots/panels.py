@@ -1,7 +1,5 @@
 """The kinds of panel. Each draws on its axes, and returns a function that moves it to a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

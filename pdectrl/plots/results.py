@@ -1,7 +1,5 @@
 """Results, alone or side by side, still or moving."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any

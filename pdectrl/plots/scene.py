@@ -1,7 +1,5 @@
 """Chooses the panels for some series, and lays them out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any

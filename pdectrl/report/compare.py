@@ -1,7 +1,5 @@
 """How far policies are from optimal."""
 
-from __future__ import annotations
-
 import reprlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -99,13 +97,8 @@ class Report(Mapping[str, Score]):
         )
         if not (model.is_linear_quadratic and linear):
             notes.append("The optimum is local: the problem is not linear with a quadratic cost.")
-        sensors = problem.sensors
         unseen = [p.name for p in varying_parameters(problem) if p.hidden]
-        unseen += [
-            s.name
-            for s in problem.states
-            if sensors is not None and sensors.get(s.name) != s.symbol()
-        ]
+        unseen += [state.name for state in problem.unobserved]
         if unseen:
             notes.append(f"The optimum knows {sorted(unseen)}, which a policy does not observe.")
         if any(parameter.each_step for parameter in problem.parameters):

@@ -1,7 +1,5 @@
 """BLAS rounds differently on different numbers of threads, so every run gets exactly one."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Iterator

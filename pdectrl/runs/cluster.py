@@ -3,8 +3,6 @@
 joblib's own waits forever for a task whose workers keep dying, and leaves a cluster of one idle.
 """
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Callable

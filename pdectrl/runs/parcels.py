@@ -1,7 +1,5 @@
 """Pickles for workers. Problems travel beside them, so each process builds a model only once."""
 
-from __future__ import annotations
-
 import io
 import pickle
 import threading

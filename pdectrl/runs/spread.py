@@ -1,7 +1,5 @@
 """One map for many runs: in this process, on local cores or on a cluster."""
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import time

@@ -1,7 +1,5 @@
 """The unit cube in equal cells, whose arrays are made only if something needs them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -16,7 +16,8 @@ from pdectrl.spaces.connect import Group
 from pdectrl.spaces.cube import Cube
 from pdectrl.spaces.elements import Cell, Element, element
 from pdectrl.spaces.locate import locate
-from pdectrl.spaces.mesh import Mesh, as_mesh, match_seam
+from pdectrl.spaces.make import as_mesh, match_seam
+from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.space import Space, checked_shape
 from pdectrl.spaces.topology import nodes_of_sides, number_nodes
 

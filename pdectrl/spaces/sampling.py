@@ -1,7 +1,5 @@
 """Fields as values on straight cells, which is what plotting programs take."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -46,9 +46,8 @@ def gauss(level: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Points and weights, `count` in each cell."""
     points, weights = np.polynomial.legendre.leggauss(count)
     cells = np.arange(2**level)[:, None]
-    return ((cells + (points + 1) / 2) / 2**level).ravel(), np.tile(weights, 2**level) / 2 ** (
-        level + 1
-    )
+    x = (cells + (points + 1) / 2) / 2**level
+    return x.ravel(), np.tile(weights, 2**level) / 2 ** (level + 1)
 
 
 @cache

@@ -1,7 +1,5 @@
 """A finished run's file: a zip of JSON, arrays, results and policies. None of it is code."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a run depends on, as a digest that is the same in every process."""
 
-from __future__ import annotations
-
 import dataclasses
 import dis
 import hashlib

@@ -1,7 +1,5 @@
 """One function on many cases."""
 
-from __future__ import annotations
-
 import os
 import reprlib
 import warnings

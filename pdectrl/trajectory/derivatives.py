@@ -1,7 +1,5 @@
 """The exact discrete adjoint: derivatives of a trajectory's outputs by its controls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

@@ -209,11 +209,8 @@ class Horizon:
                 raise StepError(f"From step {step} on, {error.reason}.") from None
 
         steps = self.jacobian(dynamics.function, dynamics.unknowns, z)
-        inverse = (
-            Drifting(steps, invert, self._last_factors, dynamics.kinds)
-            if drifting
-            else invert(steps)
-        )
+        last = self._last_factors
+        inverse = Drifting(steps, invert, last, dynamics.kinds) if drifting else invert(steps)
         function, old = dynamics.function, dynamics.old
         if not isinstance(function, Function) or function.jacobian(old).is_constant:
             return Recurrence(inverse, [self.jacobian(function, old, z)])

@@ -1,7 +1,5 @@
 """The inner product that controls are optimized in. It makes iteration counts blind to the mesh."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -35,10 +33,8 @@ class Metric:
         curvature = None if model.is_tensor else _curvature(trajectory)
         self.blocks: list[_Block | _MassBlock] = []
         for control in sorted(model.problem.controls, key=lambda control: control.static):
-            rows, first = (
-                model.control_rows(control),
-                self.blocks[-1].span.stop if self.blocks else 0,
-            )
+            rows = model.control_rows(control)
+            first = self.blocks[-1].span.stop if self.blocks else 0
             count = (rows.stop - rows.start) * (1 if control.static else horizon.steps)
             span = slice(first, first + count)
             self.blocks.append(
@@ -87,11 +83,8 @@ class _Block:
         self.span, self.weight, self._bands = span, 1.0, None
         self.is_charged = bool(used.any() and (matrix.diagonal()[used] > 0).all())
         self._in_time = np.ones(steps)
-        if (
-            self.is_charged
-            and horizon.remembers
-            and (link := curvature[now, old].trace() / matrix.trace()) < 0
-        ):
+        linked = self.is_charged and horizon.remembers
+        if linked and (link := curvature[now, old].trace() / matrix.trace()) < 0:
             self._in_time[:-1] += max(curvature[old, old].trace() / matrix.trace(), link**2)
             self._bands = np.vstack([np.full(steps, link), self._in_time, np.full(steps, link)])
         if not self.is_charged:
@@ -161,12 +154,9 @@ def used_controls(horizon: Horizon) -> np.ndarray:
 def _curvature(trajectory: Trajectory) -> sp.csr_array:
     """The cost's Hessian: that of a typical step, and for static controls that of all steps."""
     horizon, model = trajectory.horizon, trajectory.horizon.model
-    running, final = (
-        horizon.cost_hessian(cost, partial(trajectory.vector, substep)).scipy()
-        for cost, substep in zip(
-            horizon.outputs, (horizon.count // 2, horizon.count - 1), strict=False
-        )
-    )
+    middle, last = (partial(trajectory.vector, k) for k in (horizon.count // 2, horizon.count - 1))
+    running = horizon.cost_hessian(horizon.outputs[0], middle).scipy()
+    final = horizon.cost_hessian(horizon.outputs[1], last).scipy()
     static = np.zeros(horizon.span.stop)
     static[model.controls] = horizon.static
     counts = sp.diags_array(np.where(static, horizon.count, model.problem.substeps).astype(float))

@@ -1,7 +1,5 @@
 """A trajectory within one window of steps, and its linearization there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

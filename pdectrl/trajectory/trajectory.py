@@ -1,7 +1,5 @@
 """Where some controls lead, window by window."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property

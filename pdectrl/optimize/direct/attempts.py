@@ -1,7 +1,5 @@
 """Runs IPOPT with shortcuts that suit the program, and again without any that fail."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Hands a sparse program with its own derivatives to IPOPT, through CasADi."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

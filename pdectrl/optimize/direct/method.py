@@ -1,7 +1,5 @@
 """The direct method: IPOPT on the transcription, in units that make every quantity near one."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any, cast
 
@@ -131,15 +129,10 @@ def _from_fewer_steps(horizon: Horizon, guess: Guess, settings: Settings) -> tup
     model, problem = horizon.model, horizon.model.problem
     large = problem.steps >= 32 and horizon.count * model.current.stop > 5000
     # Springs gain from a good start, and so does Newton's method. An interior method does not.
-    gains = horizon.is_quadratic == model.is_bounded and not (
-        problem.constraints or model.simulator
-    )
-    gains &= not (model.is_bounded and has_few_controls(model))
-    if (
-        not (large and gains)
-        or guess.states
-        or (guess.x != np.clip(0, horizon.lower, horizon.upper)).any()
-    ):
+    gains = horizon.is_quadratic == model.is_bounded and not problem.constraints
+    gains &= not (model.simulator or model.is_bounded and has_few_controls(model))
+    guessed = guess.states or (guess.x != np.clip(0, horizon.lower, horizon.upper)).any()
+    if guessed or not (large and gains):
         return guess, None
     with suppress(ConvergenceError, StepError):
         fewer = Horizon(model_of(problem.derived(_fewer)), horizon.episode.instances[0]).assembled()

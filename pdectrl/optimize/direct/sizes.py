@@ -1,7 +1,5 @@
 """The units in which IPOPT sees a problem, so that the user's own play no part."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

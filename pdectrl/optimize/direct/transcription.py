@@ -1,7 +1,5 @@
 """The whole horizon as one sparse nonlinear program, with states and controls as unknowns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -124,7 +122,7 @@ class Transcription:
             first = self.horizon.start_vector(unknowns, controls)
             self._last = (
                 point.copy(),
-                lambda p: np.ascontiguousarray(z[:, p.when]) if p.when else first,
+                lambda p: np.asarray(z[:, p.when], order="C") if p.when else first,
             )
         return self._last[1]
 
@@ -168,9 +166,8 @@ def _numbered(mask: np.ndarray, first: int) -> np.ndarray:
 
 def _first(part: _Part) -> Entries:
     rows, columns = part.function.jacobian(part.span).pattern.entries
-    return np.zeros((1, 1), np.int32) if part.rows is None else part.rows[rows], part.columns[
-        columns
-    ]
+    rows = np.zeros((1, 1), np.int32) if part.rows is None else part.rows[rows]
+    return rows, part.columns[columns]
 
 
 def _second(part: _Part) -> Entries:

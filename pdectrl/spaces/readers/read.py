@@ -203,8 +203,7 @@ def _in_element_order(
         powers = cell.powers(2)[(cell.powers(2) == 2).sum(axis=1) <= 1]
         basis = np.linalg.solve(monomials(powers, layout), monomials(powers, shape.nodes))
         added = (basis.T[missing] @ points[:, nodes]).reshape(cell.dim, -1)
-        cell_nodes[missing] = points.shape[1] + np.arange(added.shape[1]).reshape(
-            -1, nodes.shape[1]
-        )
+        numbers = points.shape[1] + np.arange(added.shape[1])
+        cell_nodes[missing] = numbers.reshape(-1, nodes.shape[1])
         points = np.hstack([points, added])
     return shape, points, cell_nodes
