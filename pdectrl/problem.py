@@ -18,7 +18,7 @@ from pdectrl.errors import DeclarationError
 from pdectrl.forms import checks, values
 from pdectrl.forms.constraint import Constraint
 from pdectrl.forms.latex import latex
-from pdectrl.forms.leaves import Difference, Variable, leaves_in, variables_in
+from pdectrl.forms.leaves import TIME, Difference, Variable, leaves_in, variables_in
 from pdectrl.forms.measures import Measure
 from pdectrl.forms.schemes import SCHEMES
 from pdectrl.forms.symbols import (
@@ -226,8 +226,11 @@ class Problem:
         for instance in self.prior if isinstance(self.prior, tuple) else ():
             require_known(instance, [*self.variables, "t"], "name in the prior", DeclarationError)
             for name, value in instance.items():
-                if not values.is_symbolic(value):
-                    values.numbers(value, f"{name!r} in the prior")
+                variable = self.variables.get(name, TIME)
+                if not getattr(variable, "on", None):  # Such a control has two sizes that fit.
+                    values.given(
+                        value, variable.size, variable.components, f"{name!r} in the prior"
+                    )
 
     def _check_expressions(self) -> None:
         for what, expression in self.expressions():

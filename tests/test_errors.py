@@ -167,6 +167,7 @@ MISTAKES = [
     (lambda: problem(horizon=np.timedelta64(60, "ns")), "positive number"),
     (lambda: simulate(keep=True), "at which a step ends"),
     # Functions and options
+    (lambda: problem(prior=[{"y": np.ones(3)}]), "does not fit 'y' in the prior"),
     (lambda: Parameter("k", 1, prior=scipy.stats.norm(0, -1)), "cannot give"),
     (lambda: problem(prior=lambda rng: {}), r"function of \(rng, n\)"),
     (lambda: simulate(lambda t, y: {}), r"function of \(obs\)"),
