@@ -191,3 +191,20 @@ def test_a_constraint_with_no_slope_at_the_start(method):
 def test_a_constraint_without_a_value_is_violated():
     falling = ode(-2, constraints=[Constraint("root", pc.sqrt(m), 0.1)])
     assert pc.simulate(falling).violations == {"root": np.inf}
+
+
+def test_a_cost_that_falls_to_a_stiff_wall_is_not_unbounded():
+    z, u = State("z", initial=0.01), Control("u", lower=0, upper=1e4)
+    cost = 1 - pc.exp(z / 20) + 1e8 * pc.max_value(u - 100, 0) ** 2 + 1e-4 * u**2
+    walled = ode(u - z, z, running_cost=cost, steps=5)
+    # The wall stands for a bound.
+    bounded = Control("u", lower=0, upper=100)
+    cost = 1 - pc.exp(z / 20) + 1e-4 * bounded**2
+    reference = pc.solve(ode(bounded - z, z, running_cost=cost, steps=5), "direct")
+    assert pc.solve(walled, "adjoint").cost == pytest.approx(reference.cost, rel=1e-6)
+
+
+def test_a_loose_tolerance_still_keeps_constraints():
+    z, u = State("z", initial=0.01), Control("u", lower=-1e3, upper=1e3)
+    kept = ode(u - z, z, running_cost=-(z**4), constraints=[Constraint("c", z, -10, 10)])
+    assert abs(pc.solve(kept, "adjoint", tolerance=1e-3)["z"]).max() < 10.02

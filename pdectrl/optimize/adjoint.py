@@ -76,7 +76,7 @@ def _meet_constraints(descent: Descent, settings: Settings, probe: bool) -> None
     first, sizes = point.rows, _sizes(point, point.rows)
     errors: dict[str, float] = {}
     growth = point.trajectory.amplification
-    tolerance, goal, stuck = 1e-4, 100 * settings.tolerance, 0
+    tolerance, goal, stuck = 1e-4, min(100 * settings.tolerance, 1e-4), 0
     for _ in range(_ROUNDS):
         try:
             final = tolerance <= settings.tolerance

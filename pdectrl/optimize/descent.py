@@ -72,7 +72,7 @@ class Descent:
 
     def _descend(self, tolerance: float, limit: int) -> None:
         box, radius, thorough, valley = self.box, np.inf, False, False
-        held, stuck, slopes, sizes = box.held(self.point), 0, [], []
+        start, held, stuck, slopes, sizes = self.point.x, box.held(self.point), 0, [], []
         while True:
             gradient = self.point.gradient
             if not np.isfinite(gradient).all():
@@ -112,7 +112,7 @@ class Descent:
                 if self._is_at_rounding(step, tolerance):
                     break
                 if not self._search(self._steepest(~held)):
-                    raise Stalled(_UNBOUNDED if fallen else _KINKED)
+                    raise Stalled(_UNBOUNDED if fallen and self._falls_on(start) else _KINKED)
             else:
                 # A quadratic that gave what was predicted needs no second look.
                 error = abs(before - self.point.value - step.gain) + 1e-15 * abs(before)
@@ -122,8 +122,18 @@ class Descent:
                 length, thorough = part * box.norm(step.direction), False
                 radius = max(radius, 4 * length) if part == 1 else 4 * length
         # A cost that falls along a straight valley stops only when rounding hides its slope.
-        if fallen and slopes[-1] > max(1e-3, 10 * np.sqrt(tolerance)) * max(slopes):
+        sloping = slopes[-1] > max(1e-3, 10 * np.sqrt(tolerance)) * max(slopes)
+        if fallen and sloping and self._falls_on(start):
             raise Stalled(_UNBOUNDED)
+
+    def _falls_on(self, start: np.ndarray) -> bool:
+        """Whether the value is lower still further along the way from `start`."""
+        x = self.point.x
+        further = (self.point.at(self.box.clip(x + part * (x - start))) for part in (0.01, 1))
+        try:
+            return any(not trial.value >= self.point.value for trial in further)
+        except StepError:
+            return True
 
     def _newton(
         self,
