@@ -62,3 +62,33 @@ def test_a_file_that_is_cut_off_is_refused(tmp_path, suffix, part):
     path.write_bytes(data[: int(part * len(data))].rstrip())
     with pytest.raises(pc.MeshError, match="truncated"):
         pc.read_mesh(path)
+
+
+@pytest.mark.parametrize("lower", [(1, 1), (1.0001, 0)])
+def test_a_corner_or_a_thin_gap_is_no_seam(tmp_path, lower):
+    beside = pc.rectangle(3, 3, lower, np.add(lower, 1))
+    path = written(tmp_path / "parts.vtu", pc.rectangle(3, 3), beside)
+    assert pc.Lagrange(pc.read_mesh(path)).size == 32
+
+
+def test_a_seam_named_on_both_sides_is_the_users_choice(tmp_path):
+    points = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]]
+    cells = [("triangle", [[0, 1, 2], [3, 4, 5]]), ("line", [[1, 2], [3, 5]])]
+    tags = {"gmsh:physical": [[1, 1], [2, 3]], "gmsh:geometrical": [[1, 2], [1, 2]]}
+    meshio.write(
+        path := tmp_path / "crack.msh", meshio.Mesh(points, cells, cell_data=tags), "gmsh22"
+    )
+    with pytest.raises(pc.MeshError, match="join=False"):
+        pc.read_mesh(path)
+    assert [pc.Lagrange(pc.read_mesh(path, join=join)).size for join in (True, False)] == [4, 6]
+
+
+@pytest.mark.parametrize("end", ["", "\n*Material, name=steel\n*Conductivity\n45.", "\n** end"])
+def test_a_whole_file_needs_no_last_line_break(tmp_path, end):
+    # The spare nodes stand for a spline's points.
+    spare = "".join(f"{k},{k},9\n" for k in range(1, 31))
+    text = f"*Node\n{spare}31,0,0\n32,2,0\n33,0,1\n*Element, type=CPS3\n1,31,32,33"
+    (path := tmp_path / "one.inp").write_text(text + end)
+    if not end:  # Here the spare nodes are among the last, so the line may be cut.
+        path.write_text(text.replace(spare, ""))
+    assert area_and_perimeter(path)[0] == pytest.approx(1)

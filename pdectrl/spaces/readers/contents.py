@@ -1,5 +1,6 @@
 """What a mesh file holds, whatever its format."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,9 +44,14 @@ def rows_of(labels: np.ndarray, wanted: np.ndarray, order: np.ndarray) -> np.nda
 
 
 def require_whole(path: Path, count: int, blocks: list[Block]) -> None:
-    """For formats with no count of cells and no end mark. A few of `count` nodes may be spare."""
-    if (last := path.read_bytes()[-200:].rpartition(b"\n")[2].strip()) and b"*" not in last:
+    """For formats with no count of cells and no end mark. A cut leaves the last nodes unused."""
+    used = np.unique(np.concatenate([np.zeros(0), *(np.ravel(b.nodes) for b in blocks)]))
+    # The first nodes are often spare: Gmsh writes the centres of arcs and splines' points there.
+    tail = min(len(used) // 4 + 8, count)
+    spare = tail - np.count_nonzero(used >= count - tail)
+    last = path.read_bytes()[-200:].rpartition(b"\n")[2].strip()
+    cell = re.fullmatch(rb"[f\d][\d\s,/]*?(\d*)", last)
+    if cell and (spare or 10 * int(cell[1] or 0) <= count):
         raise EOFError("its last line is unfinished (if it is whole, add a line break)")
-    used = len(np.unique(np.concatenate([np.zeros(0), *(np.ravel(b.nodes) for b in blocks)])))
-    if count - used > 8 + count / 20:
-        raise EOFError(f"{count - used} of its {count} nodes belong to no cell")
+    if spare > 8 + tail / 20:
+        raise EOFError(f"{spare} of its last {tail} nodes belong to no cell")

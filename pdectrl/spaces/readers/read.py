@@ -18,7 +18,7 @@ from pdectrl.spaces.readers.abaqus import read_abaqus
 from pdectrl.spaces.readers.contents import Block, Contents
 from pdectrl.spaces.readers.gmsh import read_gmsh
 from pdectrl.spaces.readers.others import read_meshio
-from pdectrl.spaces.readers.parts import fused, parts_of, require_apart
+from pdectrl.spaces.readers.parts import fused, parts_of, require_apart, require_unnamed
 from pdectrl.spaces.topology import number_sets
 
 # For each family of cell types: the numbers of nodes that are read, and where meshio's nodes lie
@@ -38,13 +38,17 @@ _FAMILIES = {
 }
 
 
-def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """The mesh in any file that meshio reads, with its groups by name and by number."""
+def read_mesh(path: str | os.PathLike[str], *, join: bool | None = None) -> Mesh:
+    """The mesh in any file that meshio reads, with its groups by name and by number.
+
+    `join` says whether parts that touch are one body. By default they are, unless the file names
+    both sides of the seam.
+    """
     if not isinstance(path, str | os.PathLike):
         raise MeshError(f"read_mesh takes the path of a file, not a {type(path).__name__}.")
-    contents = _parse(Path(path).expanduser())
+    contents = _parse(Path(os.path.expanduser(path)))
     try:
-        return _to_mesh(contents)
+        return _to_mesh(contents, join)
     except MeshError as error:
         raise MeshError(f"Cannot use {path}. {error}") from None
 
@@ -84,7 +88,7 @@ def _parse(path: Path) -> Contents:
         ) from error
 
 
-def _to_mesh(contents: Contents) -> Mesh:
+def _to_mesh(contents: Contents, join: bool | None) -> Mesh:
     blocks = [block for block in contents.blocks if len(block.nodes)]
     dim = max((block.dim for block in blocks), default=0)
     if dim == 0:
@@ -103,10 +107,13 @@ def _to_mesh(contents: Contents) -> Mesh:
     points = _flattened(contents.points.T, nodes, dim)
     labels = parts_of(nodes, len(contents.points))
     parts = labels[nodes[:, 0]]
-    if several := bool(np.ptp(parts)):
+    if several := bool(np.ptp(parts)) and (join is None or join):
         leaders = fused(points.T, nodes, labels)
-        nodes = leaders[nodes]
-        for block in (block for block in blocks if block.dim == dim - 1):
+        nodes, sides = leaders[nodes], [block for block in blocks if block.dim == dim - 1]
+        named = [_facet_vertices(b.nodes[rows], cell) for b in sides for _, rows in b.groups]
+        if join is None and named:
+            require_unnamed(np.hstack(named), leaders)
+        for block in sides:
             block.nodes = leaders[block.nodes]
 
     # A cell in two groups may be stored twice. The first copy stands for all.
