@@ -185,7 +185,7 @@ def test_bad_files_are_named(tmp_path):
     pc.simulate(rod(cells=200)).save(path)
     whole = path.read_bytes()
     with h5py.File(path) as file:
-        place = file["values/y"].id.get_chunk_info(0).byte_offset + 999
+        place = file["values/y"].id.get_offset() + 999
     flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
     cases = [(whole[:size], "truncated") for size in (9, 2000, len(whole) - 1)]
     for data, cause in [*cases, (flipped, "damaged"), (b"", "not an HDF5"), (b"PK..", "policy")]:
@@ -252,3 +252,20 @@ def test_a_solved_run_with_noise_repeats():
     best = pc.solve(problem)
     again = pc.simulate(problem, best, best.params, seed=best)
     assert again["probes"] == pytest.approx(best["probes"], abs=1e-9)
+
+
+def test_a_single_number_has_a_checksum_too(tmp_path):
+    result = pc.simulate(pc.load_problem("cart", steps=2), params={"mass": 1.2345})
+    result.save(path := tmp_path / "run.h5")
+    data = path.read_bytes()
+    place = data.rindex(np.float64(1.2345).tobytes())
+    path.write_bytes(data[:place] + b"\x07" + data[place + 1 :])
+    with pytest.raises(pc.InputError, match="damaged"):
+        pc.load(path)
+
+
+def test_saving_keeps_a_files_permissions_and_takes_any_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (path := Path("~draft.h5")).touch(0o600)
+    pc.simulate(pc.load_problem("cart", steps=2)).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and pc.load(path).problem.steps == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -30,6 +31,7 @@ def write(result: Any, path: str | os.PathLike[str]) -> None:
         "problem": writer(result.problem),
         "records": writer.records,
         "names": {table: list(arrays) for table, arrays in tables.items()},
+        "cost": result.cost,
         "violations": result.violations,
         "report": {k: getattr(result, k) for k in ("method", "iterations", "products", "history")},
         "start": record.start,
@@ -41,8 +43,7 @@ def write(result: Any, path: str | os.PathLike[str]) -> None:
     with writing(as_path(path)) as file:
         file.attrs.update(format=_FORMAT, version=_VERSION, cost=result.cost)
         for key, array in arrays.items():
-            checked = {"fletcher32": True, "chunks": _chunks(array)} if array.size > 1 else {}
-            file.create_dataset(key, data=array, **checked)
+            file.create_dataset(key, data=array).attrs["crc32"] = _checksum(array)
 
 
 def read(path: str | os.PathLike[str], make: Callable[..., Any]) -> Any:
@@ -83,7 +84,9 @@ def _fields(file: h5py.File) -> dict[str, Any]:
         if dataset.external or dataset.is_virtual or dataset.file != file:
             raise ValueError("It points to other files.")
         require_memory(dataset.nbytes / 8, "Loading this result", "Use a machine with more")
-        return np.asarray(dataset[()])
+        if _checksum(found := np.asarray(dataset[()])) != dataset.attrs["crc32"]:
+            raise ValueError("Its checksum is wrong.")
+        return found
 
     description = json.loads(array("description").tobytes())
     made = declaration.read(description["records"], lambda number: array(f"arrays/{int(number)}"))
@@ -91,7 +94,7 @@ def _fields(file: h5py.File) -> dict[str, Any]:
     tables = {t: {k: array(_key(t, k)) for k in description["names"][t]} for t in _TABLES}
     return report | {
         "problem": problem,
-        "cost": float(file.attrs["cost"]),
+        "cost": description["cost"],
         "violations": description["violations"],
         "history": tuple(report["history"]),
         "record": {"kept": array("kept"), "start": description["start"], **tables},
@@ -103,8 +106,8 @@ def _key(table: str, name: str) -> str:
     return f"{table}/{quote(name, ' ', errors='surrogatepass').replace('.', '%2E')}"
 
 
-def _chunks(array: np.ndarray) -> tuple[int, ...]:
-    """Equal parts of up to a megabyte or so, since the last is stored at full size."""
-    *outer, length = array.shape
-    width = -(-length // -(-length // 2**17))
-    return (*(min(size, max(2**17 // width, 1)) for size in outer), width)
+def _checksum(array: np.ndarray) -> int:
+    """Of the shape and the type too, since damage to either gives other numbers."""
+    return zlib.crc32(
+        np.ascontiguousarray(array).data, zlib.crc32(f"{array.shape}{array.dtype.str}".encode())
+    )
