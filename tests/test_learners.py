@@ -291,3 +291,34 @@ def test_an_actor_on_a_device_serves_a_simulator_on_the_cpu():
 def test_an_unavailable_device_is_refused(device):
     with pytest.raises(pc.InputError, match="is not available"):
         pc.train(CART, "apg", device=device)
+
+
+@pytest.mark.parametrize(
+    "layer", [torch.nn.LeakyReLU(0.3), torch.nn.ELU(2.0), torch.nn.Hardtanh(-0.2, 0.1)]
+)
+def test_a_layers_settings_are_saved(tmp_path, layer):
+    options = {"policy_kwargs": {"activation_fn": lambda: layer}}
+    policy = pc.train(CART, "ppo", 300, 0, **options)
+    policy.save(tmp_path / "policy.npz")
+    loaded = pc.load_policy(tmp_path / "policy.npz")
+    assert pc.simulate(CART, loaded).cost == pc.simulate(CART, policy).cost
+
+
+def test_training_leaves_torch_and_the_temporary_folder_as_they_were(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    expected = pc.train(CART, "ppo", 300, 0).curve
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert pc.train(CART, "ppo", 300, 0).curve == expected
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert not list(tmp_path.glob("SB3*"))
+
+
+def test_predict_forgets_its_history_when_an_episode_starts():
+    policy = pc.train(CART, "apg", 2000, 0, history=3)
+    seen = pc.make_env(CART).reset(seed=0)[0]
+    first = policy.predict(seen, episode_start=[True])[0]
+    policy.predict(seen + 1)
+    assert np.array_equal(policy.predict(seen, episode_start=[True])[0], first)

@@ -14,8 +14,10 @@ from pdectrl.learn.features import Pilot, action_basis, fit_features, local_term
 from pdectrl.problem import Problem
 
 _ACTIVATIONS = {
-    kind.__name__: kind for kind in (nn.Tanh, nn.ReLU, nn.SiLU, nn.ELU, nn.GELU, nn.LeakyReLU)
+    kind.__name__: kind
+    for kind in (nn.Tanh, nn.ReLU, nn.SiLU, nn.ELU, nn.GELU, nn.LeakyReLU, nn.Hardtanh)
 }
+_SETTINGS = ("negative_slope", "min_val", "max_val", "alpha", "approximate")
 CLIP = 10.0
 _ARRAYS = ("mean", "matrix", "shift", "scale", "basis", "local", "local_weights", "steps")
 
@@ -108,23 +110,24 @@ class Actor(nn.Module):
         gains = gains + shapes @ self.gains.cpu().double()
         return actions + ((gains * self.local_weights)[:, :, None] * terms).sum(1)
 
-    def saved(self) -> tuple[list[str], dict[str, np.ndarray]]:
-        """The names of the layers, and every number."""
+    def saved(self) -> tuple[list[Any], dict[str, np.ndarray]]:
+        """The name and the settings of each layer, and every number."""
         names = [type(layer).__name__ for layer in self.layers]
-        if strange := set(names) - {"Linear", "Hardtanh", *_ACTIVATIONS}:
+        if strange := set(names) - {"Linear", *_ACTIVATIONS}:
             raise InputError(
                 f"Only standard layers can be saved without code, not {sorted(strange)}."
             )
-        return names, {name: value.numpy() for name, value in self.state_dict().items()}
+        settings = [{k: v for k, v in vars(n).items() if k in _SETTINGS} for n in self.layers]
+        arrays = {name: value.numpy() for name, value in self.state_dict().items()}
+        return list(zip(names, settings, strict=True)), arrays
 
     @staticmethod
-    def restored(names: list[str], arrays: dict[str, np.ndarray]) -> Actor:
-        kinds = _ACTIVATIONS | {"Hardtanh": nn.Hardtanh}
+    def restored(described: list[Any], arrays: dict[str, np.ndarray]) -> Actor:
         layers = [
             nn.Linear(*arrays[f"layers.{k}.weight"].shape[::-1])
             if name == "Linear"
-            else kinds[name]()
-            for k, name in enumerate(names)
+            else _ACTIVATIONS[name](**settings)
+            for k, (name, settings) in enumerate(described)
         ]
         actor = Actor(arrays, layers).double()
         actor.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from pdectrl import arguments
@@ -52,6 +53,7 @@ def train_ppo(session: Session, **options: Any) -> None:
     agent = _agent(PPO, session, env, settings)
     policy = agent.policy
     layers = [policy.pi_features_extractor, *policy.mlp_extractor.policy_net, policy.action_net]
+    layers += [torch.nn.Tanh()] * policy.squash_output
     if len(actor.local) and not agent.use_sde:
         # Noise in a field costs at once, while a gain shows its worth only if it varies widely.
         policy.log_std.data[: len(actor.basis)] -= 2.0
@@ -63,7 +65,10 @@ def train_ppo(session: Session, **options: Any) -> None:
 def train_sac(session: Session, **options: Any) -> None:
     """`options` are those of SB3's SAC, and `n_envs`, `callback` and `logger`."""
     if session.start is not None:
-        raise InputError("SAC cannot start from a policy. Fine-tune with 'ppo' or 'apg'.")
+        raise InputError(
+            "SAC cannot start from a policy. Fine-tune with 'ppo' or 'apg', or leave out `start` "
+            "and give a `checkpoint` that does not exist yet."
+        )
     extra = _split_off(SAC, options)
     actor = first_actor(session, detailed=False)
     count = extra.get("n_envs", 32)
@@ -129,6 +134,8 @@ def _learn(
 ) -> None:
     if "logger" in extra:
         agent.set_logger(extra["logger"])
+    elif not (agent.verbose or agent.tensorboard_log):
+        agent.set_logger(Logger(None, []))  # SB3's own would leave a folder behind.
     given = extra.get("callback") or []
     theirs = [agent._init_callback(c) for c in (given if isinstance(given, list) else [given])]
     agent.learn(session.total, callback=[_Reporter(session, rule), *theirs])

@@ -34,8 +34,12 @@ class Policy:
     def __call__(self, obs: Mapping[str, Any]) -> dict[str, Any]:
         return self.signature.act(obs, self.rule.act)
 
-    def predict(self, observation: Any, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = False, *_: Any, **__: Any
+    ) -> tuple[np.ndarray, None]:
         """An environment's action for its observation, as stable-baselines3's agents give it."""
+        if np.all(episode_start):
+            self.reset()
         actions = self.rule.act(np.atleast_2d(np.asarray(observation, float))).clip(-1.0, 1.0)
         return (actions if np.ndim(observation) > 1 else actions[0]), None
 

@@ -177,7 +177,8 @@ def train_q_learning(
     """
     if session.start is not None or session.history != 1 or session.device.type != "cpu":
         raise InputError(
-            "Q-learning fills a new table on the CPU. Leave out `start`, `history` and `device`."
+            "Q-learning fills a new table on the CPU. Leave out `start`, `history` and `device`, "
+            "and give a `checkpoint` that does not exist yet."
         )
     epsilon = epsilon and fraction(epsilon, "`epsilon`")
     learning_rate = fraction(learning_rate, "`learning_rate`")

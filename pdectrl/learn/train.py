@@ -101,7 +101,9 @@ def _available(device: Any) -> torch.device:
 def _isolated(seed: int, device: torch.device) -> Iterator[None]:
     """SB3 reseeds the global generators, and networks this small are slower on several threads."""
     states, threads = (random.getstate(), np.random.get_state()), torch.get_num_threads()  # noqa: NPY002
+    precision = torch.get_default_dtype()
     torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)  # SB3 takes it for granted.
     devices = [] if device.type == "cpu" else [device]
     try:
         with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
@@ -109,5 +111,6 @@ def _isolated(seed: int, device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+        torch.set_default_dtype(precision)
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
