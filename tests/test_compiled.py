@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from collections import namedtuple
 
+import numba
 import numpy as np
 import pytest
 from helpers import rod
@@ -63,6 +65,8 @@ def test_the_thread_count_follows_the_environment(monkeypatch):
 
 
 KERNEL = """
+from collections import namedtuple
+import numba
 import numpy as np
 from numba.core import event
 from pdectrl.kernels.stepping import clear
@@ -99,3 +103,9 @@ def test_another_equation_mesh_or_horizon_compiles_nothing():
     with event.install_recorder("numba:compile") as compiled:
         pc.solve(pc.load_problem("burgers1d", cells=21, steps=9).replace(horizon=0.4), "adjoint")
     assert not compiled.buffer
+
+
+def test_users_named_tuples_keep_their_fields():
+    pc.simulate(pc.load_problem("burgers1d", steps=2))
+    wind = namedtuple("Wind", "direction update substep")(1.0, 2.0, 4.0)
+    assert numba.njit(lambda w: w.direction + w.update + w.substep)(wind) == 7

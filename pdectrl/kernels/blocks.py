@@ -33,7 +33,7 @@ class _Block(NamedTuple):
     trace: np.ndarray  # of every substep, or only of the last
     is_linear: bool
 
-    def substep(self, z: np.ndarray, left: int) -> bool:
+    def solve_substep(self, z: np.ndarray, left: int) -> bool:
         linking.clear(self.progress)
         solved = iterate(self, z, FULL_STEPS)
         if len(self.cost):
@@ -42,7 +42,7 @@ class _Block(NamedTuple):
             _store(self.trace[len(self.trace) - 1 - left], z, self.number)
         return solved
 
-    def direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
+    def newton_direction(self, z: np.ndarray, count: int, rate: float) -> tuple:
         step = self.values[: len(self.work)]
         starts, columns, strips, rows, order, given = self.structure
         fresh = len(self.base) > 0 and not (count > 0 and self.is_linear or 0 < rate < FAST)
@@ -56,10 +56,10 @@ class _Block(NamedTuple):
         linking.solve(strips, rows, order, given, self.factors, step, self.work, False)
         return step, 2.0 if fresh else 1.0 if len(self.base) else np.inf
 
-    def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple:
+    def newton_update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple:
         return linking.update(z, step, self.old, self.states, order, self.progress)
 
-    def copy_rows(self, target: np.ndarray, source: np.ndarray, first: int) -> None:
+    def copy_into_block(self, target: np.ndarray, source: np.ndarray, first: int) -> None:
         linking.copy(target, source, first)
 
 

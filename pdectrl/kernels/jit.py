@@ -80,7 +80,10 @@ def part(function: Callable) -> Any:
 
 
 def with_compiled_methods(record: type) -> Any:
-    """Makes parts of a NamedTuple's methods, so that one loop serves kernels and objects."""
+    """Makes parts of a NamedTuple's methods, so that one loop serves kernels and objects.
+
+    Numba gives them to every named tuple, so their names must be ones that users' fields avoid.
+    """
     for name, method in vars(record).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             overload_method(numba.types.BaseNamedTuple, name, jit_options=_PART)(_returning(method))

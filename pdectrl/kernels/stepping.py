@@ -34,15 +34,15 @@ def hold(
     from `first` on.
     """
     controls, earlier, noise, moment = rows
-    system.copy_rows(z[earlier:], z[:earlier], 0)
-    system.copy_rows(z[controls:], inputs[0], first)
-    system.copy_rows(z[noise:], inputs[1], first)
+    system.copy_into_block(z[earlier:], z[:earlier], 0)
+    system.copy_into_block(z[controls:], inputs[0], first)
+    system.copy_into_block(z[noise:], inputs[1], first)
     count = len(inputs[2])
     for substep in range(count):
         if substep:
-            system.copy_rows(z[earlier:], z[:controls], 0)
-        system.copy_rows(z[moment:], inputs[2][substep], first)
-        if not system.substep(z, count - 1 - substep):
+            system.copy_into_block(z[earlier:], z[:controls], 0)
+        system.copy_into_block(z[moment:], inputs[2][substep], first)
+        if not system.solve_substep(z, count - 1 - substep):
             return False
     return True
 
@@ -52,8 +52,8 @@ def iterate(system: Any, z: np.ndarray, limit: int) -> bool:
     """Newton's method, from the guess in z. Gives whether every member converged."""
     rate = 0.0
     for count in range(limit):
-        step, order = system.direction(z, count, rate)
-        running, failed, rate = system.update(z, step, order)
+        step, order = system.newton_direction(z, count, rate)
+        running, failed, rate = system.newton_update(z, step, order)
         if not running:
             return not failed
     return False

@@ -18,7 +18,7 @@ def thread_count() -> int:
     with suppress(ValueError):
         numba.threading_layer()  # It raises unless the program has used Numba's threads.
         return numba.get_num_threads()
-    openmp = os.environ.get("OMP_NUM_THREADS", "")
+    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if openmp.isdigit() and "NUMBA_NUM_THREADS" not in os.environ:
         return max(int(openmp), 1)
     return numba.config.NUMBA_NUM_THREADS

@@ -201,9 +201,9 @@ class Episode:
         hold(self, self.z, self.model.rows, inputs, 0)
         return self._cost.ravel()
 
-    copy_rows = staticmethod(copy_rows)
+    copy_into_block = staticmethod(copy_rows)
 
-    def substep(self, z: np.ndarray, left: int) -> bool:
+    def solve_substep(self, z: np.ndarray, left: int) -> bool:
         """With every safeguard. `left` more follow in this step."""
         model = self.model
         if self._stability and (unstable := self._stability.check(z, self.failed)):

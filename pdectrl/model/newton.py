@@ -142,11 +142,13 @@ class Newton:
         self._progress, self._damped, self._cut_short = np.zeros((3, z.shape[1])), damped, False
         return None if iterate(self, z, limit) else self._progress[0]
 
-    def update(self, z: np.ndarray, step: np.ndarray, order: float) -> tuple[int, int, float]:
+    def newton_update(
+        self, z: np.ndarray, step: np.ndarray, order: float
+    ) -> tuple[int, int, float]:
         equations = self._equations
         return update(z, step, z[equations.old], equations.blocks, order, self._progress)
 
-    def direction(self, z: np.ndarray, count: int, rate: float) -> tuple[np.ndarray, float]:
+    def newton_direction(self, z: np.ndarray, count: int, rate: float) -> tuple[np.ndarray, float]:
         """The step to subtract, and its order of convergence."""
         equations, damped, status = self._equations, self._damped, self._progress[0]
         if equations.derivative.is_constant:
