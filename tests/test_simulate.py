@@ -357,3 +357,13 @@ def test_a_table_is_read_as_numpy_reads_it():
     result = pc.simulate(pc.Problem(form=(Dt(y) - 1) * y.test, horizon=5, steps=20))
     wanted = np.interp(result["y"], knots, heights)
     assert result[pc.interp(y, knots, heights)] == pytest.approx(wanted)
+
+
+def test_a_delta_whose_factor_vanishes_is_no_source():
+    space = pc.Lagrange(pc.interval(4))
+    y, x = pc.State("y", space), space.x[0]
+    bend = pc.div(pc.grad(abs(x - 0.5) ** 3))
+    result = pc.simulate(pc.Problem(form=(y - bend) * y.test * pc.dx))
+    np.testing.assert_allclose(result["y"][-1], 6 * abs(space.points[:, 0] - 0.5), atol=1e-12)
+    with pytest.raises(pc.DeclarationError, match="Dirac"):
+        pc.Problem(form=(y - pc.div(pc.grad(abs(x - 0.5)))) * y.test * pc.dx)

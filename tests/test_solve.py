@@ -283,3 +283,12 @@ def test_identify_refuses_a_value_that_the_data_did_not_choose():
     measured[3] = -999
     fitted = pc.identify(problem, "rate", pc.Experiment({"y": np.ma.masked_equal(measured, -999)}))
     assert fitted["rate"] == pytest.approx(1.5)
+
+
+def test_identify_accepts_a_value_on_its_bound_despite_noise():
+    from scipy.stats import uniform
+
+    y, rate = pc.State("y", initial=1), pc.Parameter("rate", 0.5, prior=uniform(0, 1))
+    problem = pc.Problem(form=(Dt(y) + rate * y) * y.test, horizon=1, steps=4)
+    rising = pc.Experiment({"y": 1 + 0.01 * np.linspace(0, 1, 5)})
+    assert pc.identify(problem, {"rate"}, rising) == {"rate": 0}

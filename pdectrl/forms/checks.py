@@ -35,7 +35,8 @@ def check_expression(expression: sympy.Basic, what: str, mesh: Mesh | None) -> N
             f"There is NaN, a division by zero or a complex number in {what}. Check its constants."
         )
     for delta in expression.atoms(sympy.DiracDelta):
-        if not any(isinstance(v, StateVariable | ControlVariable) for v in variables_in(delta)):
+        moves = any(isinstance(v, StateVariable | ControlVariable) for v in variables_in(delta))
+        if not moves and not _vanishes(expression, delta):
             raise DeclarationError(
                 f"There is a Dirac delta in {what}, or the slope of a jump. Write a point source "
                 "as at(v, point), and an impulse as Data or an initial value."
@@ -185,3 +186,19 @@ def _check_weak(form: sympy.Expr) -> None:
                     "cannot represent. Integrate by parts: -div(grad(y)) * v becomes "
                     "dot(grad(y), grad(v))."
                 )
+
+
+def _vanishes(expression: sympy.Basic, delta: sympy.Expr) -> bool:
+    """As in the slope of abs(x)**3, where the delta's factor is zero at its peak."""
+    inner, order = delta.args[0], sum(delta.args[1:])
+    symbol = min(inner.free_symbols, key=str)
+    if not (slope := inner.diff(symbol)).is_nonzero:
+        return False
+    peak = {symbol: sympy.expand(symbol - inner / slope)}
+    zeros = {
+        term: sympy.S.Zero
+        for term in expression.atoms(sympy.Mul)
+        if delta in term.args
+        and all((term / delta).diff(symbol, k).xreplace(peak) == 0 for k in range(order + 1))
+    }
+    return not expression.xreplace(zeros).has(delta)

@@ -96,7 +96,8 @@ class Leaf(Declared, Scalar, sympy.Symbol):
         if old in self.free_symbols:  # SymPy would go on as if this were a constant.
             raise DeclarationError(
                 f"{self} varies with {old}, which cannot be substituted. Use at(expression, point) "
-                "for a value, dx for an integral, and the running or final cost for time."
+                "for a value, dx for an integral, and the running or final cost for time. In a "
+                "part that is free of fields, substitute first."
             )
 
     _eval_derivative_n_times = sympy.Basic._eval_derivative_n_times

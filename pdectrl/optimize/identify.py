@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -58,7 +58,10 @@ def identify(
     declared values, within the priors' ranges. Each name's misfit is relative to its own spread.
     `smoothing` weighs the squared gradient of a field's change against that.
     """
-    model, names = model_of(problem), list(names) if isinstance(names, list | tuple) else [names]
+    model, names = (
+        model_of(problem),
+        list(names) if isinstance(names, list | tuple | Set) else [names],
+    )
     fixed = [p.name for p in problem.parameters if not p.each_step]
     require_known(names or [""], fixed, "parameter")
     fraction(tolerance, "`tolerance`")
@@ -103,11 +106,11 @@ def identify(
         except KeyboardInterrupt as interrupt:
             raise carrying(interrupt, fitted()) from None
     for name in names:
-        _check_fit(cast(_Misfit, descent.point), name, fitted())
+        _check_fit(cast(_Misfit, descent.point), misfit.x, name, fitted())
     return fitted()
 
 
-def _check_fit(misfit: _Misfit, name: str, fitted: dict[str, Any]) -> None:
+def _check_fit(misfit: _Misfit, first: np.ndarray, name: str, fitted: dict[str, Any]) -> None:
     """Refuse a value that the data did not choose."""
     horizon = misfit.trajectories[0].horizon
     model, variable = horizon.model, horizon.model.problem.variables[name]
@@ -121,8 +124,12 @@ def _check_fit(misfit: _Misfit, name: str, fitted: dict[str, Any]) -> None:
         )
     pull = misfit.gradient * (own > 0) * ((misfit.x <= horizon.lower) | (misfit.x >= horizon.upper))
     if variable.space is None and pull.any() and misfit.value > 1e-12:
-        gain = (pull @ pull) ** 2 / 2
-        if gain > 0.1 * misfit.value * (pull @ misfit.hessp(pull)):
+        slope, bend = pull @ pull, pull @ misfit.hessp(pull)
+        # Noise alone carries a value that lies on its bound a little beyond.
+        span = horizon.upper - horizon.lower
+        span = np.where(np.isfinite(span), span, abs(first - misfit.x))
+        is_far = (abs(pull) * slope > 0.25 * span * bend)[pull != 0].any()
+        if is_far and slope**2 / 2 > 0.1 * misfit.value * bend:
             raise ConvergenceError(
                 f"The data pull {name!r} beyond the range of its prior, at {fitted[name]}. Widen "
                 "the prior, or check the experiment's controls and units.",
