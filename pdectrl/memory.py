@@ -16,8 +16,9 @@ def room() -> float:
     """How many more float64 numbers fit, within the machine's, a container's and ulimit's caps."""
     process = psutil.Process()
     used, free = process.memory_info(), [psutil.virtual_memory().available]
-    with suppress(OSError, ValueError):
-        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroups 2 and 1
+        with suppress(OSError, ValueError):
+            free.append(int(Path("/sys/fs/cgroup", limit).read_text()) - used.rss)
     with suppress(AttributeError):  # Only Linux and FreeBSD have it.
         if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
             free.append(cap - used.vms)

@@ -141,3 +141,9 @@ def test_misuse():
         with pytest.raises(pc.PdectrlError, match=message):
             env.step(action)
     assert env.step([0.0])[0][-1] == pytest.approx(1 / 6)
+
+
+def test_vector_infos_split_into_one_for_each():
+    env = gymnasium.wrappers.vector.DictInfoToList(pc.make_vec_env(pc.load_problem("cart"), 2))
+    infos = env.reset(seed=0, options={"params": [{"mass": 1.0}, {"mass": 2.0}]})[1]
+    assert [info["params"]["mass"] for info in infos] == [1, 2]

@@ -1,4 +1,3 @@
-import pickle
 from functools import cache
 from types import SimpleNamespace
 
@@ -220,8 +219,6 @@ def test_camera(name):
     assert first.shape == last.shape and first.dtype == np.uint8 and first.shape[2] == 3
     assert first.shape[0] % 2 == first.shape[1] % 2 == 0 and (first != last).any()
     assert not pyplot.get_fignums()
-    copy = pickle.loads(pickle.dumps(camera))
-    assert np.array_equal(copy.frame({n: run[n][0] for n in names}, 0.0), first)
 
 
 @pytest.mark.parametrize(

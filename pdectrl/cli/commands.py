@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pdectrl as pc
-from pdectrl.atomic import replacing
+from pdectrl.atomic import as_path, replacing
 from pdectrl.errors import InputError, PdectrlError
 from pdectrl.registry import env_id, gallery_files
 
@@ -21,7 +21,7 @@ PICTURES, FILMS = (".png", ".pdf", ".svg"), (".gif", ".mp4")
 
 def output(text: str, suffixes: tuple[str, ...] = ()) -> Path:
     """Checked while parsing, so that no long work is lost to a slip."""
-    path = Path(text).expanduser()
+    path = as_path(text)
     if suffixes and path.suffix not in suffixes:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(suffixes)}.")
     if path.suffix == ".mp4" and not shutil.which("ffmpeg"):

@@ -12,6 +12,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pdectrl.atomic import as_path
 from pdectrl.cli import commands
 from pdectrl.cli.commands import EXPORTED, FILMS, PICTURES, SAVED, output
 from pdectrl.errors import ConvergenceError, InputError, PdectrlError, StepError
@@ -111,7 +112,7 @@ def _pair(text: str) -> tuple[str, Any]:
         if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
             return name, float(value)
         # A word needs no quotes, but Python's False must not pass as a text, which is true.
-        if re.fullmatch(r"(?i)(?!(true|false|none|inf|nan)$)[a-z_/][\w./-]*", value):
+        if re.fullmatch(r"(?i)(?!(true|false|none|inf|nan)$)(?=.*[a-z])[\w./~][\w./:\\-]*", value):
             return name, value
     raise InputError(
         f"Cannot read {text!r}. Write NAME=VALUE with a word or JSON as the value, such as 0.5, "
@@ -149,11 +150,12 @@ def _failure(error: BaseException, source: str) -> tuple[int, dict[str, Any]]:
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
-    folder = gallery_files().get(source, Path(source)).expanduser().resolve().parent
+    folder = gallery_files().get(source, as_path(source)).resolve().parent
     places = [place for place in places if Path(place[0]).parent == folder]
     if places and (source.endswith(".py") or not ours):
         failure["file"], failure["line"] = places[-1]
     elif not ours:
         traceback.print_exception(error)
         return 1, failure
-    return {ConvergenceError: 3, StepError: 4}.get(type(error), 2), failure
+    codes = {ConvergenceError: 3, StepError: 4, BaseException: 2}
+    return next(code for cause, code in codes.items() if isinstance(error, cause)), failure

@@ -66,7 +66,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             super().reset(seed=_whole(seed))
         seen = self._core.reset(self.np_random, params_in(options))
         params = [self._core.start_info(k)["params"] for k in range(self.num_envs)]
-        return seen, self._info(params=params)
+        return seen, self._info(params=np.array(params, object))
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         core, count = self._core, self.num_envs

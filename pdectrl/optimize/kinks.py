@@ -73,11 +73,15 @@ def solve_with_kinks(method: Method, horizon: Horizon, guess: Guess, settings: S
     except ConvergenceError as error:
         found = error.result
     radii = {name: abs(found[value]).max() or 1.0 for name, value in crossing.items()}
+    history: tuple[float, ...] = ()
     for stage in range(20):
         near = Horizon(model_of(rounded), {**instance, **radii})
         found = method(near, guess, replace(settings, is_near=stage > 1))
         guess, iterations = guess_of(near, found), iterations + found.iterations
-        best = Trajectory(horizon, guess.x).result(method=found.method, iterations=iterations)
+        history += found.history
+        best = Trajectory(horizon, guess.x).result(
+            method=found.method, iterations=iterations, history=history
+        )
         sizes = {name: abs(found[value]).max() for name, value in crossing.items()}
         settled = stage > 3 and abs(best.cost - before) <= 1e3 * settings.tolerance * abs(best.cost)
         if settled or all(sizes[name] <= 1e-9 * radii[name] for name in radii):

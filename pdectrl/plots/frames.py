@@ -39,6 +39,3 @@ class Camera:
         self._canvas.draw()
         image = np.asarray(self._canvas.buffer_rgba())
         return image[: len(image) // 2 * 2, : image.shape[1] // 2 * 2, :3].copy()
-
-    def __reduce__(self) -> tuple:
-        return Camera, (self._problem,)  # without the figure

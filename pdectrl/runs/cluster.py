@@ -42,8 +42,6 @@ class Cluster(ParallelBackendBase):
         future.add_done_callback(callback)
         return future
 
-    apply_async = submit  # its name before joblib 1.5
-
     def retrieve_result_callback(self, future: Any) -> Any:
         self._futures.discard(future)
         return future.result()

@@ -177,7 +177,8 @@ def _is_library(module: str | None) -> bool:
 
 
 def _is_installed(path: str) -> bool:
-    return "-packages" in path or path.startswith(os.path.dirname(os.__file__))
+    is_standard = path.startswith(os.path.dirname(os.__file__) + os.sep)
+    return is_standard or bool({"site-packages", "dist-packages"} & set(path.split(os.sep)))
 
 
 def _version(module: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from pdectrl.atomic import as_path
 from pdectrl.errors import InputError, RunError
 from pdectrl.runs.spread import spread
 from pdectrl.sweeps import kept
@@ -110,7 +111,7 @@ def _listed(cases: Any) -> list[dict[str, Any]]:
 
 def _paths(function: Callable, cases: list[dict[str, Any]], folder: Any) -> list[Path]:
     try:
-        (folder := Path(folder).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+        (folder := as_path(folder).absolute()).mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
     except (OSError, TypeError, ValueError) as error:
         raise InputError(

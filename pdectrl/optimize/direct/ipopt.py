@@ -12,7 +12,7 @@ from pdectrl.optimize.direct.sizes import Scales
 from pdectrl.optimize.direct.transcription import Sum, Transcription
 
 INTERRUPTED = "Interrupted"
-_QUIET = {"print_level": 0, "sb": "yes"}
+_QUIET = {"print_level": 0, "sb": "yes", "option_file_name": ""}  # and no stray ipopt.opt
 _SETTINGS = {"print_time": False, "show_eval_warnings": False}
 _SETTINGS |= {"no_nlp_grad": True, "calc_lam_p": False}
 
