@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -265,6 +266,7 @@ def test_the_device_reaches_each_learner(algorithm, monkeypatch):
 
     # "meta" holds no numbers, so each learner is stopped where it would begin to compute.
     monkeypatch.setattr(train, "_available", torch.device)
+    monkeypatch.setattr(train, "_isolated", lambda *_: nullcontext())  # It has no generator either.
     monkeypatch.setattr(baselines, "_learn", lambda session, agent, *_: placed(agent))
     monkeypatch.setattr(apg, "optimizer_of", placed)
     monkeypatch.setattr(imitation, "Network", placed)
