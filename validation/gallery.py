@@ -38,7 +38,7 @@ def save(axes: object, name: str, width: int) -> None:
 def readme() -> None:
     """The optimum of the README's own example, on a finer grid."""
     example = re.findall(
-        r"```python\n(.*?)\nbest = ", (ROOT / "README.md").read_text("utf-8"), re.S
+        r"```python\n(.*?)\npc\.solve", (ROOT / "README.md").read_text("utf-8"), re.S
     )
     names: dict = {}
     exec(example[0].replace("interval(32)", "interval(128)"), names)
