@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from pdectrl.errors import InputError
 from pdectrl.forms.measures import Measure
 from pdectrl.spaces.cube import Cube
+from pdectrl.spaces.elements import from_nodes
 from pdectrl.spaces.geometry import determinant, inverse
 from pdectrl.spaces.mesh import Mesh
 from pdectrl.spaces.topology import number_sets, side_vertices
@@ -174,9 +175,8 @@ class Raster:
     def _matrix(self, space: Any) -> csr_array:
         if isinstance(space, Wavelets):
             return space.interpolation(self.places.T.clip(0, 1))
-        basis, nodes = space.element.tabulate(self.places).T, space.cell_nodes[:, self.cells].T
-        starts = np.arange(len(basis) + 1) * basis.shape[1]
-        return csr_array((basis.ravel(), nodes.ravel(), starts), (len(basis), space.nodes))
+        basis = space.element.tabulate(self.places)
+        return from_nodes(basis, space.cell_nodes[:, self.cells], space.nodes)
 
 
 def _ribbons(ends: np.ndarray, places: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:

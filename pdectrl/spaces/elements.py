@@ -5,6 +5,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from scipy.sparse import csr_array
 from skfem import refdom
 
 
@@ -84,6 +85,12 @@ class Element:
     def gradients(self, points: np.ndarray) -> np.ndarray:
         """The first derivatives [dim, nloc, nq]."""
         return np.array([self.tabulate(points, (axis,)) for axis in range(self.cell.dim)])
+
+
+def from_nodes(basis: np.ndarray, nodes: np.ndarray, count: int) -> csr_array:
+    """The matrix from `count` nodes to n points, from each point's basis and nodes [nloc, n]."""
+    starts = np.arange(0, basis.size + 1, len(basis))
+    return csr_array((basis.T.ravel(), nodes.T.ravel(), starts), (basis.shape[1], count))
 
 
 @cache

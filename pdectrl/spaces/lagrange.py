@@ -14,7 +14,7 @@ from pdectrl.errors import DeclarationError
 from pdectrl.memory import require_memory
 from pdectrl.spaces.connect import Group
 from pdectrl.spaces.cube import Cube
-from pdectrl.spaces.elements import Cell, Element, element
+from pdectrl.spaces.elements import Cell, Element, element, from_nodes
 from pdectrl.spaces.locate import locate
 from pdectrl.spaces.make import as_mesh, match_seam
 from pdectrl.spaces.mesh import Mesh
@@ -145,7 +145,6 @@ class Lagrange(Space):
         takes the value at the nearest point of the mesh.
         """
         cells, reference = locate(self.mesh, points, tolerance=0.5)
-        values, columns = self.element.tabulate(reference), self.cell_nodes[:, cells]
-        rows = np.broadcast_to(np.arange(len(cells)), columns.shape)
-        entries = values.ravel(), (rows.ravel(), columns.ravel())
-        return csr_array(entries, shape=(len(cells), self.nodes))
+        matrix = from_nodes(self.element.tabulate(reference), self.cell_nodes[:, cells], self.nodes)
+        matrix.sum_duplicates()  # A periodic cell may have one node twice.
+        return matrix

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pdectrl.spaces.cube import Cube
-from pdectrl.spaces.elements import element
+from pdectrl.spaces.elements import element, from_nodes
 from pdectrl.spaces.lagrange import Lagrange
 from pdectrl.spaces.refine import children
 from pdectrl.spaces.space import Space
@@ -32,10 +32,8 @@ class Sampling:
         self.points = self._matrix(mesh.element, mesh.cell_nodes) @ mesh.points.T
 
     def _matrix(self, basis: Any, cell_nodes: np.ndarray) -> csr_array:
-        weights = basis.tabulate(self._element.nodes).T[self._local]
-        starts = np.arange(0, weights.size + 1, len(cell_nodes))
-        entries = weights.ravel(), cell_nodes[:, self._owners].T.ravel(), starts
-        matrix = csr_array(entries, (len(weights), cell_nodes.max() + 1))
+        weights = basis.tabulate(self._element.nodes)[:, self._local]
+        matrix = from_nodes(weights, cell_nodes[:, self._owners], cell_nodes.max() + 1)
         matrix.eliminate_zeros()
         return matrix
 
