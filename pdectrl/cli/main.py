@@ -157,5 +157,6 @@ def _failure(error: BaseException, source: str) -> tuple[int, dict[str, Any]]:
     elif not ours:
         traceback.print_exception(error)
         return 1, failure
-    codes = {ConvergenceError: 3, StepError: 4, BaseException: 2}
-    return next(code for cause, code in codes.items() if isinstance(error, cause)), failure
+    if isinstance(error, ConvergenceError):
+        return 3, failure
+    return 4 if isinstance(error, StepError) else 2, failure

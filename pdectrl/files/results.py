@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from pdectrl.atomic import as_path
-from pdectrl.errors import InputError, PdectrlError, SizeError
+from pdectrl.errors import InputError, SizeError
 from pdectrl.files import declaration
 from pdectrl.files.hdf5 import writing
 from pdectrl.memory import require_memory
@@ -59,15 +59,13 @@ def read(path: str | os.PathLike[str], make: Callable[..., Any]) -> Any:
             raise InputError(f"{path} is not a result, since it is not an HDF5 file.{hint}")
         try:
             with h5py.File(raw, "r") as file:
-                if refusal := _refusal(dict(file.attrs)):
-                    raise InputError(f"{path} {refusal}")
-                return make(**_fields(file))
+                if not (refusal := _refusal(dict(file.attrs))):
+                    return make(**_fields(file))
         except (SizeError, MemoryError):
             raise
         except Exception as error:  # A damaged file makes readers raise anything at all.
-            if isinstance(error, PdectrlError) and str(error).startswith(str(path)):
-                raise
             raise InputError(f"{path} is truncated or damaged. Copy or save it again.") from error
+    raise InputError(f"{path} {refusal}")
 
 
 def _refusal(attributes: dict[str, Any]) -> str:

@@ -132,7 +132,7 @@ class Episode:
         model = self.model
         self.z = z = self.given.copy()
         self.steps = 0
-        self.failed, self._any_failed = np.zeros(z.shape[1], bool), False
+        self.failed = np.zeros(z.shape[1], bool)
         self.reasons: dict[int, str] = {}
         self.violations: dict[str, np.ndarray] = {}
         if controls is not None:
@@ -177,7 +177,7 @@ class Episode:
                 "or division in the cost has left its domain"
             )
             self.fail(dict.fromkeys(np.flatnonzero(~np.isfinite(cost)).tolist(), reason))
-        if self._any_failed:
+        if self.reasons:
             cost[self.failed & ~np.isfinite(cost)] = 0.0
         return cost
 
@@ -190,7 +190,7 @@ class Episode:
         self._cost = np.zeros((int(priced), z.shape[1]))
         # Some systems always need a safeguard, as a state that stays zero does. An explicit
         # scheme's first step is checked for stability.
-        careful = self._any_failed or self._misses > 1 or (self._stability and first == 1)
+        careful = self.reasons or self._misses > 1 or (self._stability and first == 1)
         if not careful and self._compiled:
             self.trace = np.empty((count if traced else 1, *z.shape))
             if self._compiled(z, inputs, self.trace, self._cost):
@@ -210,12 +210,12 @@ class Episode:
             if self._hasty:  # No learner could mend that.
                 raise StepError(f"For some episodes, {next(iter(unstable.values()))}.")
             self.fail(unstable)
-        if self._any_failed:
+        if self.reasons:
             # A member that has failed would fail again, slowly. It takes its first step instead.
             frozen = z[:, self.failed]
             z[: model.earlier.stop, self.failed] = self.first[: model.earlier.stop, self.failed]
         failures = self._newton(z, self._hasty)
-        if self._any_failed:
+        if self.reasons:
             z[:, self.failed] = frozen
         if failures:
             self.fail(failures)
@@ -233,5 +233,5 @@ class Episode:
             message = self.reasons.setdefault(member, f"{when}{which}, {reason}.")
             if not self._tolerant or (self._hasty and not self.steps):
                 raise StepError(message)
-            self.failed[member] = self._any_failed = True
+            self.failed[member] = True
             self.z[self.model.unknowns, member] = self.z[self.model.dynamics.old, member]

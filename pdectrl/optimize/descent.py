@@ -13,7 +13,7 @@ from pdectrl.optimize.conjugate import Step
 from pdectrl.optimize.merit import Box, Merit
 from pdectrl.optimize.saddles import escape
 
-_UNBOUNDED = "the cost has no lower bound. Bound the controls, or charge for them"
+UNBOUNDED = "the cost has no lower bound. Bound the controls, or charge for them"
 _KINKED = (
     "no step lowers the cost as its gradient predicts. The cost or the form may have a kink or a "
     "jump at this point (abs, max_value, conditional): smooth it"
@@ -112,7 +112,7 @@ class Descent:
                 if self._is_at_rounding(step, tolerance):
                     break
                 if not self._search(self._steepest(~held)):
-                    raise Stalled(_UNBOUNDED if fallen and self._falls_on(start) else _KINKED)
+                    raise Stalled(UNBOUNDED if fallen and self._falls_on(start) else _KINKED)
             else:
                 # A quadratic that gave what was predicted needs no second look.
                 error = abs(before - self.point.value - step.gain) + 1e-15 * abs(before)
@@ -124,7 +124,7 @@ class Descent:
         # A cost that falls along a straight valley stops only when rounding hides its slope.
         sloping = slopes[-1] > max(1e-3, 10 * np.sqrt(tolerance)) * max(slopes)
         if fallen and sloping and self._falls_on(start):
-            raise Stalled(_UNBOUNDED)
+            raise Stalled(UNBOUNDED)
 
     def _falls_on(self, start: np.ndarray) -> bool:
         """Whether the value is lower still further along the way from `start`."""
@@ -187,7 +187,7 @@ class Descent:
         """Move along the projected direction. Gives the part of it that was taken, or zero."""
         point, direction, part = self.point, step.direction, 1.0
         if not np.isfinite(step.gain) or abs(point.x + direction).max() > 1e100:
-            raise Stalled(_UNBOUNDED)
+            raise Stalled(UNBOUNDED)
         nearest = self.box.room(point.x, direction)
         for _ in range(60):
             x = self.box.clip(point.x + part * direction)

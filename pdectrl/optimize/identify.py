@@ -105,9 +105,10 @@ def identify(
             raise ConvergenceError(message, fitted()) from None
         except KeyboardInterrupt as interrupt:
             raise carrying(interrupt, fitted()) from None
+    found = fitted()
     for name in names:
-        _check_fit(cast(_Misfit, descent.point), misfit.x, name, fitted())
-    return fitted()
+        _check_fit(cast(_Misfit, descent.point), misfit.x, name, found)
+    return found
 
 
 def _check_fit(misfit: _Misfit, first: np.ndarray, name: str, fitted: dict[str, Any]) -> None:

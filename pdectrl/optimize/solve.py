@@ -123,7 +123,8 @@ def _solve_each(method: str, requests: list[Request]) -> list:
     try:
         with closing(spread(partial(_answer, method), requests, "solve")) as outcomes:
             for index, results[index], error in outcomes:
-                errors |= {} if error is None else {index: error}
+                if error is not None:
+                    errors[index] = error
         if errors:
             errors[min(errors)].add_note(f"This was instance {min(errors)} of `params`.")
             raise errors[min(errors)]

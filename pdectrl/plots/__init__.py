@@ -36,7 +36,7 @@ def plot(thing: Any, *keys: Any, **options: Any) -> Any:
         return _call(plot_mesh, thing, keys, options)
     if hasattr(thing, "scores") and hasattr(thing, "optimal"):
         return _call(plot_report, thing, keys, options)
-    named = thing if isinstance(thing, Mapping) and not is_result(thing) else {"": thing}
+    named = _named(thing)
     kinds: list[tuple[Callable, Callable]] = [
         (is_result, plot_results),
         (lambda each: hasattr(each, "curve"), plot_progress),
@@ -56,12 +56,16 @@ def animate(result: Any, *keys: Any, **options: Any) -> FuncAnimation:
 
     The other arguments are those of `plot`. Use `.save("run.gif")`, or `.to_jshtml()`.
     """
-    named = result if isinstance(result, Mapping) and not is_result(result) else {"": result}
+    named = _named(result)
     if not named or not all(map(is_result, named.values())):
         raise InputError(
             f"Cannot animate this {type(result).__name__}. Give a result, or {{name: result}}."
         )
     return _call(animate_results, named, keys, options)
+
+
+def _named(thing: Any) -> Mapping[str, Any]:
+    return thing if isinstance(thing, Mapping) and not is_result(thing) else {"": thing}
 
 
 def _is_history(thing: Any) -> bool:

@@ -9,6 +9,7 @@ from pdectrl.errors import ConvergenceError, StepError, carrying
 from pdectrl.memory import require_memory
 from pdectrl.model.episode import model_of
 from pdectrl.model.result import Result
+from pdectrl.optimize.descent import UNBOUNDED
 from pdectrl.optimize.direct.attempts import TAME, Attempts, has_few_controls
 from pdectrl.optimize.direct.sizes import Sizes, expected_sizes, found_sizes, plain_sizes
 from pdectrl.optimize.merit import Box
@@ -37,7 +38,7 @@ _REASONS = {
     "a tolerance, or make them a cost",
     "Another_Root": "its states solve the steps, but are not those that a simulation of its "
     "controls finds. Take more `steps` or `substeps`, or use method='adjoint'",
-    "Diverging_Iterates": "the cost has no lower bound. Bound the controls, or charge for them",
+    "Diverging_Iterates": UNBOUNDED,
     "Invalid_Number_Detected": "the form, the cost or a derivative is NaN or infinite. Give a "
     "`guess` that keeps roots, logarithms and divisions inside their domains",
 }
@@ -108,7 +109,9 @@ def _in_its_own_units(attempts: Attempts, start: Trajectory, sizes: Sizes) -> Si
 def _leave_saddles(attempts: Attempts, sizes: Sizes, tolerance: float) -> None:
     """IPOPT tests only slopes. Start it again from downhill or, failing that, from nearby."""
     horizon = attempts.reached.horizon
-    while attempts.outcome.converged and not is_plainly_convex(horizon):
+    if is_plainly_convex(horizon):
+        return
+    while attempts.outcome.converged:
         if not (horizon.is_quadratic or attempts.outcome.may_be_saddle):
             return
         before = reached, _ = attempts.reached, attempts.outcome
